@@ -3,37 +3,39 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
+from steelyard import aliases
+
 if TYPE_CHECKING:
-    from steelyard.api import Learner, learn, refit
     from steelyard.auditing import audit
     from steelyard.checking import check
     from steelyard.comparing import assert_not_worse, compare
     from steelyard.core.errors import InputError, SteelyardError
     from steelyard.core.lm.failures import BudgetReached
+    from steelyard.learning import Learner, learn, refit
     from steelyard.metric_bank.registry import metric
-    from steelyard.optimizers.fusion import fuse
+    from steelyard.optimizers.fusion.fitting import fuse
     from steelyard.optimizers.synthesis.synthesizer import synthesize
     from steelyard.optimizing import optimize
-    from steelyard.programs.metric import LearnedMetric
+    from steelyard.programs.learned.metric import LearnedMetric
     from steelyard.saved import load
 
 # Loaded on first use, so that importing the package and `steelyard --help` stay instant.
 _HOMES = {
     "BudgetReached": "core.lm.failures",
     "InputError": "core.errors",
-    "LearnedMetric": "programs.metric",
-    "Learner": "api",
+    "LearnedMetric": "programs.learned.metric",
+    "Learner": "learning",
     "SteelyardError": "core.errors",
     "assert_not_worse": "comparing",
     "audit": "auditing",
     "check": "checking",
     "compare": "comparing",
-    "fuse": "optimizers.fusion",
-    "learn": "api",
+    "fuse": "optimizers.fusion.fitting",
+    "learn": "learning",
     "load": "saved",
     "metric": "metric_bank.registry",
     "optimize": "optimizing",
-    "refit": "api",
+    "refit": "learning",
     "synthesize": "optimizers.synthesis.synthesizer",
 }
 
@@ -65,3 +67,6 @@ def __getattr__(name: str) -> Any:
 
 def __dir__() -> list[str]:
     return __all__
+
+
+aliases.install()

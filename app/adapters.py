@@ -10,7 +10,8 @@ from typing import Any
 
 from steelyard.core.errors import SteelyardError
 from steelyard.core.reading import row_from_fields
-from steelyard.programs.metric import LearnedMetric, Result
+from steelyard.programs.learned.metric import LearnedMetric
+from steelyard.programs.learned.result import Result
 from steelyard.saved import opened
 
 NAME = "steelyard"

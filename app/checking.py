@@ -7,9 +7,9 @@ from steelyard.core.lm.connect import ModelChoice
 from steelyard.core.lm.options import LMOptions
 from steelyard.core.lm.usage import Usage
 from steelyard.core.reading import ReadOptions, open_rows
-from steelyard.optimizers import robustness
-from steelyard.programs.evaluation import Robustness
-from steelyard.programs.metric import LearnedMetric
+from steelyard.optimizers.evaluation import robustness
+from steelyard.programs.learned.evaluation import Robustness
+from steelyard.programs.learned.metric import LearnedMetric
 from steelyard.saved import opened
 
 DEFAULT_ROWS = 30

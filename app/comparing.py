@@ -8,10 +8,10 @@ from steelyard.core.lm.usage import Usage
 from steelyard.core.progress import track
 from steelyard.core.reading import ReadOptions, open_rows
 from steelyard.core.rows import Row
-from steelyard.optimizers import comparison
-from steelyard.optimizers.comparison import Comparison, System
+from steelyard.optimizers.evaluation import comparison
+from steelyard.optimizers.evaluation.comparison import Comparison, System
 from steelyard.pages.comparison import as_text
-from steelyard.programs.metric import LearnedMetric
+from steelyard.programs.learned.metric import LearnedMetric
 from steelyard.saved import opened
 
 

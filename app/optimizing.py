@@ -8,8 +8,8 @@ from typing import Any
 from steelyard.core.errors import InputError
 from steelyard.core.files import check_writable, replacing, write_lines, write_text
 from steelyard.core.pair_file import row_fields
-from steelyard.optimizers.optimization.optimizer import Optimizer
-from steelyard.optimizers.optimization.result import Optimization
+from steelyard.optimizers.agents.optimizer import Optimizer
+from steelyard.optimizers.agents.result import Optimization
 from steelyard.pages.optimization_report import optimization_report
 from steelyard.saved import opened
 

@@ -7,8 +7,8 @@ from typing import Any
 from steelyard.core.errors import InputError
 from steelyard.core.lm.connect import ModelChoice
 from steelyard.core.lm.options import LMOptions
-from steelyard.programs import storage
-from steelyard.programs.metric import LearnedMetric
+from steelyard.programs.learned import storage
+from steelyard.programs.learned.metric import LearnedMetric
 
 
 def load(

@@ -14,9 +14,9 @@ from steelyard.core.lm.connect import connect
 from steelyard.core.lm.scheduler import Scheduler
 from steelyard.core.rows import Row
 from steelyard.metric_bank.criteria import library
-from steelyard.programs.judge_prompts import EXPECTED
-from steelyard.programs.judges import Panel
-from steelyard.programs.scoring import score_rows
+from steelyard.programs.judging.judges import Panel
+from steelyard.programs.judging.prompts import EXPECTED
+from steelyard.programs.judging.scoring import score_rows
 
 from scripted.learning import BAD_WORDS, GOOD_WORDS
 

@@ -13,7 +13,7 @@ from steelyard.core.errors import InputError
 
 if TYPE_CHECKING:
     from steelyard.core.reading import ReadOptions
-    from steelyard.programs.evaluation import Robustness
+    from steelyard.programs.learned.evaluation import Robustness
 
 
 @click.command()

@@ -31,8 +31,8 @@ NEXT_STEP = """Now try your own file, with columns such as input, output and lab
 @json_option
 def demo(out: Path, lm_options: dict[str, Any], dry_run: bool, as_json: bool) -> None:
     """Learn a metric from a bundled sample, save it, load it and score new outputs. Needs no key."""
-    from steelyard.api import Learner
-    from steelyard.programs.storage import check_folder
+    from steelyard.learning import Learner
+    from steelyard.programs.learned.storage import check_folder
     from steelyard.saved import load
 
     sample = str(resources.files("steelyard").joinpath("sample", "support_replies.jsonl"))

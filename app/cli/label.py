@@ -57,7 +57,7 @@ def label(
     from steelyard.core.reading.building import digest
     from steelyard.labelling import questions
     from steelyard.labelling.server import LabelServer
-    from steelyard.labelling.sitting import Sitting, saved_answers
+    from steelyard.labelling.session import Session, saved_answers
     from steelyard.saved import load
 
     if choose and not folder:
@@ -71,7 +71,7 @@ def label(
         if len(asked[0].sides) == 2
         else scale or (earlier[0]["scale"] if earlier else questions.scale_of(metric))
     )
-    Sitting(asked, out, scale, metric)  # refuses a bad scale before anything is scored
+    Session(asked, out, scale, metric)  # refuses a bad scale before anything is scored
     if dry_run:
         scored = [side for one in asked[: questions.MOST_CANDIDATES * choose] for side in one.sides]
         emit_estimate(metric.estimate(scored) if metric else Usage(), as_json)
@@ -82,7 +82,7 @@ def label(
     except Timeout:
         raise InputError(f"Another `steelyard label` is writing {out}. Stop it, or choose another --out.") from None
     with lock, accounting(lambda: metric.usage if metric else Usage()):
-        sitting = Sitting(questions.in_order(asked, metric if choose else None, seed), out, scale, metric)
+        sitting = Session(questions.in_order(asked, metric if choose else None, seed), out, scale, metric)
         with LabelServer(sitting, port, task) as server, suppress(KeyboardInterrupt):
             click.echo(f"Rate at {server.url} and press Ctrl-C here when you have done enough.", err=True)
             if not no_open and sys.stderr.isatty():

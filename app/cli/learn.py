@@ -14,7 +14,7 @@ from steelyard.cli.output import emit, given, json_option, options, table
 if TYPE_CHECKING:
     from steelyard.core.reading import ReadOptions
     from steelyard.optimizers.learning.learner import Learner
-    from steelyard.programs.metric import LearnedMetric
+    from steelyard.programs.learned.metric import LearnedMetric
 
 PARTS_SHOWN = 8
 
@@ -91,15 +91,15 @@ def refit(
     DATA holds all the labels, old and new. Replies already in the store are not bought again.
     """
     from steelyard.optimizers.learning.refit import Refitter
-    from steelyard.programs.storage import read
+    from steelyard.programs.learned.storage import read
 
     refitter = Refitter(read(folder)[0], may_shrink=bool(out), **lm_options, **given(settings), **asdict(read_options))
     fit_and_save(refitter, data, out or folder, dry_run, as_json)
 
 
 def fit_and_save(learner: "Learner", data: str, out: Path, dry_run: bool, as_json: bool) -> None:
-    from steelyard.api import with_report
-    from steelyard.programs.storage import check_folder
+    from steelyard.learning import with_report
+    from steelyard.programs.learned.storage import check_folder
 
     check_folder(out)
     if dry_run:
@@ -118,7 +118,7 @@ def learned_json(metric: "LearnedMetric", out: Path) -> dict[str, Any]:
 
 
 def learned_text(metric: "LearnedMetric", out: Path) -> str:
-    from steelyard.optimizers.verdict import BASELINE_TITLES, headline, on_more_labels
+    from steelyard.optimizers.fusion.headline import BASELINE_TITLES, headline, on_more_labels
 
     evaluation, tau = metric.evaluation, metric.agreement.tau
     hardening = (

@@ -10,7 +10,7 @@ from steelyard.cli.output import emit, json_option, prints_aside, table
 from steelyard.core.errors import InputError
 
 if TYPE_CHECKING:
-    from steelyard.optimizers.optimization.result import Optimization
+    from steelyard.optimizers.agents.result import Optimization
 
 
 @click.command()
@@ -42,7 +42,7 @@ def optimize(out: Path, lm_options: dict[str, Any], dry_run: bool, as_json: bool
     """Improve the prompts of an agent or a program with GEPA, and test the result on unseen examples."""
     from steelyard import optimizing
     from steelyard.core.files import check_writable
-    from steelyard.optimizers.optimization.optimizer import Optimizer
+    from steelyard.optimizers.agents.optimizer import Optimizer
 
     with prints_aside():
         optimizer = Optimizer(out, **_settings(given), **lm_options)

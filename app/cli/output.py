@@ -1,10 +1,12 @@
 """What every command shares: `--json`, notices on standard error, and errors as one line with an exit code."""
 
 import atexit
+import functools
 import gc
 import io
 import json
 import logging
+import re
 import sys
 import warnings
 from collections.abc import Callable, Mapping, Sequence
@@ -40,7 +42,31 @@ def given(settings: Mapping[str, Any]) -> dict[str, Any]:
 
 def emit(result: Mapping[str, Any], text: str, as_json: bool) -> None:
     """Print a command's result, for a program or for a person."""
-    click.echo(json.dumps(result, ensure_ascii=False, allow_nan=False) if as_json else printable(text))
+    click.echo(json.dumps(result, ensure_ascii=False, allow_nan=False) if as_json else printable(with_flags(text)))
+
+
+def with_flags(text: str) -> str:
+    """The library names an argument as `max_cost`. On the command line it is --max-cost."""
+    context = click.get_current_context(silent=True)
+    flags = _flags(context.find_root().command) if context else {}
+    return re.sub(r"`(\w+)`", lambda found: flags.get(found[1], found[0]), text)
+
+
+@functools.cache
+def _flags(command: click.Command) -> dict[str, str]:
+    flags = {}
+    for option in command.params:
+        if isinstance(option, click.Option) and option.name:
+            flag = max(option.opts, key=len)
+            flags[option.name.removeprefix("read_")] = flags[flag[2:].replace("-", "_")] = flag
+    for child in getattr(command, "commands", {}).values():
+        flags |= _flags(child)
+    return flags
+
+
+class _Notices(logging.StreamHandler):  # type: ignore[type-arg]
+    def format(self, record: logging.LogRecord) -> str:
+        return with_flags(super().format(record))
 
 
 def prints_aside() -> redirect_stdout[Any]:
@@ -65,7 +91,7 @@ class CommandGroup(click.Group):
         if isinstance(sys.stdout, io.TextIOWrapper) and not sys.stdout.isatty():
             sys.stdout.reconfigure(encoding="utf-8", errors="replace")  # a pipe's default may lack τ
         logger = logging.getLogger("steelyard")
-        handler = logging.StreamHandler(sys.stderr)
+        handler = _Notices(sys.stderr)
         logger.addHandler(handler)
         logger.setLevel(logging.INFO)
         # litellm's own, and nothing that a user can act on.
@@ -77,7 +103,7 @@ class CommandGroup(click.Group):
         try:
             return super().invoke(ctx)
         except SteelyardError as error:
-            message = " ".join(str(error).splitlines())
+            message = with_flags(" ".join(str(error).splitlines()))
             click.echo(f"Error: {message}", err=True)
             if as_json:
                 emit({"error": message}, "", as_json)

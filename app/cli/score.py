@@ -14,9 +14,10 @@ from steelyard.cli.lm_options import accounting, dry_run_option, emit_estimate, 
 from steelyard.cli.output import emit, json_option, printable
 
 if TYPE_CHECKING:
+    from steelyard.cluster import ClusterScorer
     from steelyard.core.reading import ReadOptions, Record
-    from steelyard.programs.cluster import ClusterScorer
-    from steelyard.programs.metric import LearnedMetric, Result
+    from steelyard.programs.learned.metric import LearnedMetric
+    from steelyard.programs.learned.result import Result
 
 
 @dataclass
@@ -73,7 +74,7 @@ def score(
     from steelyard.core.progress import track
     from steelyard.core.reading import open_rows
     from steelyard.core.writing import open_results
-    from steelyard.programs.scoring import TooManyUnscored
+    from steelyard.programs.judging.scoring import TooManyUnscored
     from steelyard.saved import load
 
     metric = load(folder, **lm_options, allow_other_judge=allow_other_judge)
@@ -107,7 +108,7 @@ def score(
 
 
 def _on_cluster(metric: "LearnedMetric", address: str, allow_other_judge: bool) -> "ClusterScorer":
-    from steelyard.programs.cluster import ClusterScorer
+    from steelyard.cluster import ClusterScorer
 
     return ClusterScorer(metric, address, allow_other_judge=allow_other_judge)
 

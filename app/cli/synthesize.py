@@ -21,7 +21,7 @@ from steelyard.core.errors import InputError
 
 if TYPE_CHECKING:
     from steelyard.core.reading import ReadOptions
-    from steelyard.optimizers.compilation import Compiled
+    from steelyard.optimizers.compile.search import Compiled
     from steelyard.optimizers.synthesis.report import Synthesis
 
 _LOG_SETTINGS = ("criteria", "limit", "seed")
@@ -230,7 +230,7 @@ def _from_logs(
     as_json: bool,
 ) -> None:
     from steelyard.core.lm.options import LMOptions
-    from steelyard.optimizers.log_pairs import estimate_from_logs, synthesize_from_logs
+    from steelyard.optimizers.synthesis.log_pairs import estimate_from_logs, synthesize_from_logs
 
     if other := [name for name in settings if name not in _LOG_SETTINGS]:
         flag = "domain" if other[0] == "domains" else other[0].replace("_", "-")

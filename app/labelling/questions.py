@@ -15,8 +15,8 @@ from steelyard.core.reading import ReadOptions
 from steelyard.core.reading.building import digest
 from steelyard.core.reading.source import Source
 from steelyard.core.rows import Pair, Row
-from steelyard.optimizers import sampling
-from steelyard.programs.metric import LearnedMetric
+from steelyard.optimizers.evaluation import sampling
+from steelyard.programs.learned.metric import LearnedMetric
 
 logger = logging.getLogger(__name__)
 

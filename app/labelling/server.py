@@ -7,14 +7,14 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import Any
 
 from steelyard.core.errors import InputError, SteelyardError
-from steelyard.labelling.sitting import Sitting
+from steelyard.labelling.session import Session
 from steelyard.pages.rendering import render_page
 
 _LONGEST_REQUEST = 1_000_000
 
 
 class LabelServer(ThreadingHTTPServer):
-    def __init__(self, sitting: Sitting, port: int, task: str) -> None:
+    def __init__(self, sitting: Session, port: int, task: str) -> None:
         try:
             super().__init__(("127.0.0.1", port), _Handler)
         except (OSError, OverflowError) as error:

@@ -14,7 +14,7 @@ from steelyard.optimizers.audit.result import Findings, Standing
 from steelyard.pages.audit_tables import tables
 from steelyard.pages.plots import Plot, Point, scatter
 from steelyard.pages.rendering import render_page
-from steelyard.programs.items import shorten
+from steelyard.programs.judging.items import shorten
 
 MISTAKES_SHOWN = 20  # for each judge
 _TURN_CHARS, _TOOL_CHARS, _MOST_TURNS = 2000, 300, 60

@@ -3,8 +3,8 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
+from steelyard.core.stats.shares import Share
 from steelyard.optimizers.audit.result import Findings, Standing
-from steelyard.optimizers.shares import Share
 
 MOST_SLICES = 30
 NONE = "–"

@@ -2,9 +2,9 @@
 
 import re
 
-from steelyard.optimizers.comparison import Comparison
+from steelyard.optimizers.evaluation.comparison import Comparison
 from steelyard.pages.rendering import render_page
-from steelyard.programs.items import shorten
+from steelyard.programs.judging.items import shorten
 
 PARTS_SHOWN = 5
 

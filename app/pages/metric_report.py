@@ -4,12 +4,12 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from steelyard.core.rows import Row
-from steelyard.optimizers.verdict import BASELINE_TITLES, headline, on_more_labels
+from steelyard.optimizers.fusion.headline import BASELINE_TITLES, headline, on_more_labels
 from steelyard.pages import robustness
 from steelyard.pages.plots import Plot, Point, line, scatter
 from steelyard.pages.rendering import render_page
-from steelyard.programs.evaluation import CurvePoint
-from steelyard.programs.metric import LearnedMetric
+from steelyard.programs.learned.evaluation import CurvePoint
+from steelyard.programs.learned.metric import LearnedMetric
 
 DISAGREEMENTS_SHOWN = 6
 MOST_ROWS_SHOWN = 1000

@@ -1,7 +1,7 @@
 """The page of an optimisation."""
 
-from steelyard.optimizers.optimization.result import Optimization
-from steelyard.optimizers.optimization.subjects import prompts_of
+from steelyard.optimizers.agents.result import Optimization
+from steelyard.optimizers.agents.subjects import prompts_of
 from steelyard.pages.plots import Point, line
 from steelyard.pages.rendering import render_page
 

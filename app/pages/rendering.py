@@ -9,7 +9,7 @@ from typing import Any
 import jinja2
 from markupsafe import Markup
 
-from steelyard.programs.items import shorten
+from steelyard.programs.judging.items import shorten
 
 
 def render_page(template: str, **values: Any) -> str:

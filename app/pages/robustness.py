@@ -1,7 +1,7 @@
 """A robustness check in words, for the terminal and the report alike."""
 
-from steelyard.optimizers.robustness import GAMED
-from steelyard.programs.evaluation import Robustness
+from steelyard.optimizers.evaluation.robustness import GAMED
+from steelyard.programs.learned.evaluation import Robustness
 
 _TITLES = {
     "empty": "an empty answer",

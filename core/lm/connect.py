@@ -16,8 +16,13 @@ EMBEDDED_CHECKPOINT = "google/flan-t5-large"
 ModelChoice: TypeAlias = str | dspy.BaseLM
 
 
-def default_model() -> str:
-    return os.environ.get("STEELYARD_LM") or "local"
+def configured_model() -> ModelChoice | None:
+    """The model of `STEELYARD_LM`, else that of `dspy.context` or `dspy.configure`."""
+    return os.environ.get("STEELYARD_LM") or dspy.settings.lm
+
+
+def default_model() -> ModelChoice:
+    return configured_model() or "local"
 
 
 def model_name(model: ModelChoice) -> str:

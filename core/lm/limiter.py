@@ -7,7 +7,7 @@ from contextlib import asynccontextmanager
 
 
 class AdaptiveLimit:
-    """Shrinks by a quarter on a rate limit and grows by one for each full round of successes."""
+    """Halves on a rate limit and grows by one for each full round of successes."""
 
     def __init__(self, ceiling: int) -> None:
         self.ceiling = ceiling
@@ -39,7 +39,7 @@ class AdaptiveLimit:
         # Calls sent together are refused together, and count as one signal.
         if era == self._era:
             self._era += 1
-            self.limit = max(1.0, 0.75 * min(self.limit, self._active))
+            self.limit = max(1.0, 0.5 * min(self.limit, self._active))
 
     def _admit(self) -> None:
         while self._waiting and self._active < int(self.limit):

@@ -18,9 +18,9 @@ from steelyard.optimizers.audit.entrants import Entrant, ModelEntrant, Run
 from steelyard.optimizers.audit.lineup import Lineup
 from steelyard.optimizers.audit.pairs import read_cases
 from steelyard.optimizers.audit.result import Findings, Standing
-from steelyard.optimizers.compilation import DEFAULT_ROUNDS, Optimizer, check_optimizer
-from steelyard.programs.pair_judge import DEFAULT_TASK, TOOL_RESULT_CHARS
-from steelyard.programs.scoring import TooManyUnscored
+from steelyard.optimizers.compile.search import DEFAULT_ROUNDS, Optimizer, check_optimizer
+from steelyard.programs.judging.pair_judge import DEFAULT_TASK, TOOL_RESULT_CHARS
+from steelyard.programs.judging.scoring import TooManyUnscored
 
 FEW_GROUPS = 10
 

@@ -13,13 +13,13 @@ from steelyard.core.files import write_text
 from steelyard.core.lm.backend import estimate_tokens
 from steelyard.core.lm.scheduled import ScheduledLM
 from steelyard.core.lm.usage import Usage
-from steelyard.optimizers import compilation
 from steelyard.optimizers.audit.entrants import ModelEntrant
 from steelyard.optimizers.audit.figures import TIE
 from steelyard.optimizers.audit.pairs import Case
-from steelyard.optimizers.compilation import Optimizer, Result, compile_program, split_by_group
-from steelyard.programs.judge_prompts import MODES
-from steelyard.programs.pair_judge import PairJudge, Sides
+from steelyard.optimizers.compile import search
+from steelyard.optimizers.compile.search import Optimizer, Result, compile_program, split_by_group
+from steelyard.programs.judging.pair_judge import PairJudge, Sides
+from steelyard.programs.judging.prompts import MODES
 
 FORMAT_VERSION = 1
 _MOST_SUMMARIES = 10  # MIPROv2's own limit on calls that describe the data
@@ -85,11 +85,11 @@ def estimate_compiling(
 ) -> Usage:
     """The search alone, roughly: its length depends on what it finds. The audit pays for the unseen pairs."""
     train, validation, _ = _split(cases, seed)
-    usage, rounds = Usage(), compilation.DEFAULT_ROUNDS
+    usage, rounds = Usage(), search.DEFAULT_ROUNDS
     for _ in range(rounds):
         usage.add(entrant.estimate(validation, 1))
-    shown = compilation.EXAMPLES_PER_SUMMARY * sum(estimate_tokens(repr(_sides(case))) for case in train) // len(train)
-    summaries = min(_MOST_SUMMARIES, len(train) // compilation.EXAMPLES_PER_SUMMARY) + 1
+    shown = search.EXAMPLES_PER_SUMMARY * sum(estimate_tokens(repr(_sides(case))) for case in train) // len(train)
+    summaries = min(_MOST_SUMMARIES, len(train) // search.EXAMPLES_PER_SUMMARY) + 1
     calls = rounds + summaries if optimizer == "mipro" else rounds
     usage.add(Usage.of_call(shown + 2 * _INSTRUCTION_TOKENS, _INSTRUCTION_TOKENS, writer.info.price, calls))
     return usage

@@ -13,12 +13,12 @@ from steelyard.core.rows import Row
 from steelyard.metric_bank.catalog import unmet_need
 from steelyard.metric_bank.protocol import Metric, Score
 from steelyard.optimizers.audit.pairs import Case, fingerprint
-from steelyard.programs.items import without_cut_sizes
-from steelyard.programs.judge_prompts import EXPECTED
-from steelyard.programs.metric import LearnedMetric
-from steelyard.programs.modes import PROBED_ROWS, find_mode
-from steelyard.programs.pair_judge import PairJudge
-from steelyard.programs.scoring import score_rows
+from steelyard.programs.judging.items import without_cut_sizes
+from steelyard.programs.judging.modes import PROBED_ROWS, find_mode
+from steelyard.programs.judging.pair_judge import PairJudge
+from steelyard.programs.judging.prompts import EXPECTED
+from steelyard.programs.judging.scoring import score_rows
+from steelyard.programs.learned.metric import LearnedMetric
 from steelyard.programs.synthesis.criteria import Criterion
 
 Run = list[tuple[Score, Score]]  # one for each case

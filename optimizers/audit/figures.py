@@ -9,9 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.stats import rankdata
 
-from steelyard.optimizers.folds import Mask
-from steelyard.optimizers.shares import Share, holm, paired_difference, share
-from steelyard.programs.weights import Floats
+from steelyard.core.stats.arrays import Floats, Mask
+from steelyard.core.stats.shares import Share, holm, paired_difference, share
 
 TIE = 1e-9  # scores closer than this differ only by rounding
 TRAITS = {"ties": "tie rate", "distinct_scores": "distinct scores", "leniency": "mean score", "size": "model size"}

@@ -24,10 +24,10 @@ from steelyard.optimizers.audit import recorded
 from steelyard.optimizers.audit.compiled import CompiledJudge
 from steelyard.optimizers.audit.entrants import Entrant, LearnedEntrant, MetricEntrant, ModelEntrant
 from steelyard.optimizers.audit.pairs import Case
-from steelyard.programs import storage
-from steelyard.programs.metric import LearnedMetric
-from steelyard.programs.modes import likely_mode
-from steelyard.programs.pair_judge import PairJudge
+from steelyard.programs.judging.modes import likely_mode
+from steelyard.programs.judging.pair_judge import PairJudge
+from steelyard.programs.learned import storage
+from steelyard.programs.learned.metric import LearnedMetric
 
 _NAMED = re.compile(r"([\w.+ -]+)=(.+)")
 _FUNCTION = re.compile(r"(.+\.py|[A-Za-z_][\w.]*):([A-Za-z_]\w*)")

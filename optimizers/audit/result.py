@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 
 from steelyard.core.lm.usage import Usage
+from steelyard.core.stats.shares import Share
 from steelyard.metric_bank.text import words
 from steelyard.optimizers.audit.compiled import CompiledJudge
 from steelyard.optimizers.audit.entrants import Entrant, Run
 from steelyard.optimizers.audit.figures import Comparison, Correlation, Labels, Outcomes
 from steelyard.optimizers.audit.pairs import SLICES, Case
-from steelyard.optimizers.shares import Share
-from steelyard.programs.evaluation import SIGNIFICANCE
+from steelyard.programs.learned.evaluation import SIGNIFICANCE
 
 FORMAT_VERSION = 1
 _SIDES = {"a": 1.0, "b": -1.0, "tie": 0.0}

@@ -9,14 +9,14 @@ from steelyard.core.reading import ReadOptions
 from steelyard.core.rows import Row
 from steelyard.metric_bank import registry
 from steelyard.metric_bank.criteria import OVERALL
-from steelyard.optimizers.diagnostics import rater_agreement
-from steelyard.optimizers.fusion import Fusion, fuse
-from steelyard.optimizers.hardening import Probes
-from steelyard.optimizers.learning.lessons import fingerprint
+from steelyard.optimizers.fusion.diagnostics import rater_agreement
+from steelyard.optimizers.fusion.fitting import Fusion, fuse
+from steelyard.optimizers.fusion.hardening import Probes
 from steelyard.optimizers.learning.plan import Run
-from steelyard.optimizers.learning.score_table import ScoreTable, Seated
-from steelyard.programs.evaluation import Evaluation
-from steelyard.programs.storage import MetricData
+from steelyard.optimizers.learning.score_table import JudgeCall, ScoreTable
+from steelyard.optimizers.learning.splitting import fingerprint
+from steelyard.programs.learned.evaluation import Evaluation
+from steelyard.programs.learned.storage import MetricData
 
 
 @dataclass(frozen=True)
@@ -52,7 +52,7 @@ def fuse_table(run: Run, table: ScoreTable, probes: Probes | None = None) -> Fus
 
 
 def assemble(
-    run: Run, labelled: Labelled, seats: Sequence[Seated], table: ScoreTable, fusion: Fusion, usage: Usage
+    run: Run, labelled: Labelled, seats: Sequence[JudgeCall], table: ScoreTable, fusion: Fusion, usage: Usage
 ) -> MetricData:
     kept: Mapping[str, float] = fusion.weights
     held_out = zip(table.rows, fusion.held_out["score"], strict=True)

@@ -13,18 +13,18 @@ from steelyard.core.lm.scheduled import ScheduledLM
 from steelyard.core.rows import Row
 from steelyard.metric_bank import registry
 from steelyard.metric_bank.criteria import OVERALL
-from steelyard.optimizers.agreement import kendall_tau
-from steelyard.optimizers.compilation import Compiled, Grade, compile_program
-from steelyard.optimizers.learning.compiling import Teaching
-from steelyard.optimizers.learning.lessons import plan_lessons
-from steelyard.programs.items import render
-from steelyard.programs.judge_prompts import Mode
-from steelyard.programs.judges import EXAMPLE_CHARS, Rater
-from steelyard.programs.modes import arrange, find_mode
-from steelyard.programs.proposers import Proposer, Reviser, RubricProposer, listing
-from steelyard.programs.rated_examples import contrasts_and_ends
-from steelyard.programs.scoring import score_rows
-from steelyard.programs.selector import Selector
+from steelyard.optimizers.compile.search import Compiled, Grade, compile_program
+from steelyard.optimizers.fusion.agreement import kendall_tau
+from steelyard.optimizers.learning.paper_judges import Teaching
+from steelyard.optimizers.learning.splitting import split_rows
+from steelyard.programs.judging.items import render
+from steelyard.programs.judging.judges import EXAMPLE_CHARS, Rater
+from steelyard.programs.judging.modes import arrange, find_mode
+from steelyard.programs.judging.prompts import Mode
+from steelyard.programs.judging.scoring import score_rows
+from steelyard.programs.proposing.proposers import Proposer, Reviser, RubricProposer, listing
+from steelyard.programs.proposing.rated_examples import contrasts_and_ends
+from steelyard.programs.proposing.selector import Selector
 
 CRITERIA, PICKS = 4, 4
 RATED_PER_TASK = 4
@@ -43,7 +43,7 @@ def compile_steps(
     first = next(iter(tasks.values()))
     with lm.scheduler:
         mode = find_mode(lm, first.task, first.rows)
-    lessons = {name: plan_lessons(each.rows, 0) for name, each in tasks.items()}
+    lessons = {name: split_rows(each.rows, 0) for name, each in tasks.items()}
     checked = {}
     for name, plan in lessons.items():
         taught = {row.group for row in plan.teaching[0]}

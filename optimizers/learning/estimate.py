@@ -8,16 +8,16 @@ from steelyard.core.lm.backend import estimate_tokens
 from steelyard.core.lm.usage import Usage
 from steelyard.core.rows import Row
 from steelyard.metric_bank.criteria import Criterion, library
-from steelyard.optimizers import robustness
-from steelyard.optimizers.learning import compiling, harden, refine
-from steelyard.optimizers.learning.generate import Taught
+from steelyard.optimizers.evaluation import robustness
+from steelyard.optimizers.learning import paper_judges, probing, refine
+from steelyard.optimizers.learning.generate import Generated
 from steelyard.optimizers.learning.plan import RUBRIC_JUDGES, SINGLE_JUDGES, Run
 from steelyard.optimizers.learning.retrieve import PAPER_RANKED, PICKED, PICKED_ALONE, RANKED
-from steelyard.optimizers.learning.score_table import Seated
+from steelyard.optimizers.learning.score_table import JudgeCall
 from steelyard.programs.edits.probes import probed
-from steelyard.programs.judge_prompts import Mode
-from steelyard.programs.judges import Judge, Panel
-from steelyard.programs.rated_examples import best_and_worst
+from steelyard.programs.judging.judges import Judge, Panel
+from steelyard.programs.judging.prompts import Mode
+from steelyard.programs.proposing.rated_examples import best_and_worst
 
 _INSTRUCTION_TOKENS = 250
 _CARD_TOKENS = 110
@@ -28,7 +28,7 @@ _LEVEL = "The output shows this quality to about this degree."
 _MIPRO = {"default": (4, 5, 5), "paper": (9, 25, 11)}
 
 
-def stand_ins(run: Run, rows: Sequence[Row], mode: Mode, taken: set[str], usage: Usage) -> Taught:
+def stand_ins(run: Run, rows: Sequence[Row], mode: Mode, taken: set[str], usage: Usage) -> Generated:
     """Judges as large as those that `generate` would make from `rows`. Its cost is added to `usage`."""
     assert run.writer and run.judge
     models = cycle(library())
@@ -46,22 +46,22 @@ def stand_ins(run: Run, rows: Sequence[Row], mode: Mode, taken: set[str], usage:
         for some, times in ((criteria, 1), (changes, rounds)):
             for panel in run.arrange(some, mode):
                 usage.add(judging(run, panel, refining, times))
-    return Taught(frozenset(row.group for row in rows), [each.named_apart(taken) for each in criteria], fitted)
+    return Generated(frozenset(row.group for row in rows), [each.named_apart(taken) for each in criteria], fitted)
 
 
-def retrieved_stand_ins(run: Run, judges: list[Taught], usage: Usage) -> list[Taught]:
+def retrieved_stand_ins(run: Run, judges: list[Generated], usage: Usage) -> list[Generated]:
     """For a judge that takes a fixed number of general criteria, so that no ranking is needed."""
     general: Sequence[Criterion] = library()[-(PICKED if judges else PICKED_ALONE) :]
     if run.writer:
         cards = PAPER_RANKED // 2 if run.settings.paper else RANKED
         usage.add(Usage.of_call(_INSTRUCTION_TOKENS + cards * _CARD_TOKENS, 60, run.writer.info.price))
     if not judges:
-        return [Taught(criteria=list(general))]
+        return [Generated(criteria=list(general))]
     judges[0].criteria += [] if run.settings.paper else general
     return judges
 
 
-def seated(run: Run, seats: Sequence[Seated], rows: Sequence[Row]) -> Usage:
+def seated(run: Run, seats: Sequence[JudgeCall], rows: Sequence[Row]) -> Usage:
     """Filling the score table."""
     usage = Usage()
     for seat in seats:
@@ -69,14 +69,14 @@ def seated(run: Run, seats: Sequence[Seated], rows: Sequence[Row]) -> Usage:
     return usage
 
 
-def afterwards(run: Run, seats: Sequence[Seated], rows: Sequence[Row]) -> Usage:
+def afterwards(run: Run, seats: Sequence[JudgeCall], rows: Sequence[Row]) -> Usage:
     """Hardening and the robustness check, if the fit keeps as many calls as it usually does."""
     panels = sorted((seat.panel for seat in seats), key=lambda panel: -len(panel.criteria))
     panels = panels[: _SEPARATE_JUDGES_KEPT if panels and len(panels[0].criteria) == 1 else 1]
     checked = robustness.sample(rows, run.check_rows(with_judges=bool(panels)), run.settings.seed)
     usage, variants = robustness.estimate_edits(checked, run.writer if checked else None)
     if run.settings.harden:
-        places = harden.probe_positions(rows, bool(panels), run.settings.seed)
+        places = probing.probe_positions(rows, bool(panels), run.settings.seed)
         variants += [probe for place in places for probe in probed(rows[place], "hardening", 0).values()]
     for panel in panels:
         usage.add(judging(run, panel, variants))
@@ -95,11 +95,11 @@ def judging(run: Run, panel: Panel, rows: Sequence[Row], times: float = 1) -> Us
 def _fitted_stand_ins(run: Run, rows: Sequence[Row], mode: Mode, usage: Usage) -> list[Judge]:
     assert run.writer
     seed, paper = run.settings.seed, run.settings.paper
-    teaching = compiling.Teaching.of(rows, seed)
+    teaching = paper_judges.Teaching.of(rows, seed)
     if len(teaching.check) < 2:
         return []
-    by_example, compiled, *_ = compiling.example_judges(run.task, "stand_in", mode, teaching, seed, paper=paper)
-    rounds = compiling.EXAMPLE_SETS if paper else (compiling.EXAMPLE_SETS + compiling.FINALISTS) / 2
+    by_example, compiled, *_ = paper_judges.example_judges(run.task, "stand_in", mode, teaching, seed, paper=paper)
+    rounds = paper_judges.EXAMPLE_SETS if paper else (paper_judges.EXAMPLE_SETS + paper_judges.FINALISTS) / 2
     usage.add(judging(run, by_example, teaching.check, rounds))
     compiled.rate.demos = compiled.rate.demos[: 3 if paper else 1]
     prompts, bootstrapping, writing = _MIPRO[run.settings.recipe]

@@ -12,15 +12,15 @@ from steelyard.core.lm.failures import CallFailed, PromptTooLong
 from steelyard.core.rows import Row
 from steelyard.metric_bank.card import MetricCard
 from steelyard.metric_bank.criteria import Criterion
-from steelyard.optimizers.compilation import OPTIMIZERS
-from steelyard.optimizers.learning import compiling
+from steelyard.optimizers.compile.failures import MostlyFailed
+from steelyard.optimizers.compile.search import OPTIMIZERS
+from steelyard.optimizers.learning import paper_judges
 from steelyard.optimizers.learning.plan import RUBRIC_JUDGES, SINGLE_JUDGES, Run
 from steelyard.optimizers.learning.refine import refine
-from steelyard.optimizers.watching import MostlyFailed
-from steelyard.programs.judge_prompts import Mode
-from steelyard.programs.judges import EXAMPLE_CHARS, Judge
-from steelyard.programs.proposers import Proposer, without_near_duplicates
-from steelyard.programs.rated_examples import best_and_worst, contrasts_and_ends
+from steelyard.programs.judging.judges import EXAMPLE_CHARS, Judge
+from steelyard.programs.judging.prompts import Mode
+from steelyard.programs.proposing.proposers import Proposer, without_near_duplicates
+from steelyard.programs.proposing.rated_examples import best_and_worst, contrasts_and_ends
 
 logger = logging.getLogger(__name__)
 
@@ -28,7 +28,7 @@ _SHORTEST_EXAMPLE = 200
 
 
 @dataclass
-class Taught:
+class Generated:
     """The judges that came of one set of rows."""
 
     groups: frozenset[str] = frozenset()  # whose labels they saw
@@ -38,16 +38,16 @@ class Taught:
     def cards(self) -> list[MetricCard]:
         return [criterion.card for criterion in self.criteria] + [judge.card for judge in self.fitted]
 
-    def only(self, names: set[str]) -> "Taught":
+    def only(self, names: set[str]) -> "Generated":
         criteria = [criterion for criterion in self.criteria if criterion.name in names]
-        return Taught(self.groups, criteria, [judge for judge in self.fitted if judge.card.name in names])
+        return Generated(self.groups, criteria, [judge for judge in self.fitted if judge.card.name in names])
 
 
-def generate(run: Run, rows: Sequence[Row], mode: Mode, taken: set[str]) -> Taught:
+def generate(run: Run, rows: Sequence[Row], mode: Mode, taken: set[str]) -> Generated:
     """Single-criterion, rubric, example and compiled judges, as far as the models allow, named apart from `taken`."""
     assert run.writer and run.judge
     logger.info(f"Generating judges from {len(rows)} rows.")
-    taught = Taught(frozenset(row.group for row in rows))
+    taught = Generated(frozenset(row.group for row in rows))
     pool = ThreadPoolExecutor(3 if run.judge.info.kind == "hosted" else 1)
     try:
         writing = pool.submit(_write_criteria, run, rows)
@@ -89,21 +89,21 @@ def _fit_judges(
 ) -> Iterator[Judge]:
     assert run.writer and run.judge
     seed, paper = run.settings.seed, run.settings.paper
-    teaching = compiling.Teaching.of(rows, seed)
+    teaching = paper_judges.Teaching.of(rows, seed)
     if len(teaching.check) < 2:
         run.notes.append("Too few rows could teach for an example judge or a compiled judge.")
         return
-    name = compiling.EXAMPLE_JUDGE.named_apart(taken).name
-    candidates = compiling.example_judges(run.task, name, mode, teaching, seed, paper=paper)
-    choosing = pool.submit(compiling.best_judge, candidates, teaching, run.judge, drop_early=not paper)
-    student = Judge(run.task, compiling.COMPILED_JUDGE.named_apart(taken), mode)
+    name = paper_judges.EXAMPLE_JUDGE.named_apart(taken).name
+    candidates = paper_judges.example_judges(run.task, name, mode, teaching, seed, paper=paper)
+    choosing = pool.submit(paper_judges.best_judge, candidates, teaching, run.judge, drop_early=not paper)
+    student = Judge(run.task, paper_judges.COMPILED_JUDGE.named_apart(taken), mode)
     if run.judge.info.kind != "hosted":
         choosing.result()  # taking turns keeps a local model's cached prefix useful
     try:
         if run.settings.compiler == "gepa":
-            compiled = [compiling.compile_with_gepa(student, teaching, run.judge, run.writer, seed)]
+            compiled = [paper_judges.compile_with_gepa(student, teaching, run.judge, run.writer, seed)]
         else:
-            compiled = [compiling.compile_with_mipro(student, teaching, run.judge, run.writer, seed, paper=paper)]
+            compiled = [paper_judges.compile_with_mipro(student, teaching, run.judge, run.writer, seed, paper=paper)]
     except (CallFailed, AdapterParseError, MostlyFailed) as error:
         cause = " ".join(str(error).split())[:200]
         compiler = OPTIMIZERS[run.settings.compiler]

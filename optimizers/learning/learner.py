@@ -19,21 +19,21 @@ from steelyard.core.reading import ReadOptions
 from steelyard.core.rows import Row
 from steelyard.metric_bank import registry
 from steelyard.metric_bank.criteria import OVERALL
-from steelyard.optimizers import robustness
+from steelyard.optimizers.evaluation import robustness
 from steelyard.optimizers.learning import estimate
 from steelyard.optimizers.learning.assemble import Labelled, assemble, fuse_table
-from steelyard.optimizers.learning.generate import Taught, generate
-from steelyard.optimizers.learning.harden import make_probes, probe_positions
-from steelyard.optimizers.learning.lessons import Lessons, plan_lessons
+from steelyard.optimizers.learning.generate import Generated, generate
 from steelyard.optimizers.learning.plan import Run, Settings
+from steelyard.optimizers.learning.probing import make_probes, probe_positions
 from steelyard.optimizers.learning.retrieve import retrieve
-from steelyard.optimizers.learning.score_table import ScoreTable, Seated, plain_seat, score_candidates
+from steelyard.optimizers.learning.score_table import JudgeCall, ScoreTable, plain_call, score_candidates
+from steelyard.optimizers.learning.splitting import Split, split_rows
 from steelyard.optimizers.learning.steps import Steps
-from steelyard.programs.evaluation import Evaluation
-from steelyard.programs.judge_prompts import STATED, STATED_FIVE, Mode
-from steelyard.programs.metric import LearnedMetric
-from steelyard.programs.modes import find_mode, likely_mode
-from steelyard.programs.scoring import TooManyUnscored
+from steelyard.programs.judging.modes import find_mode, likely_mode
+from steelyard.programs.judging.prompts import STATED, STATED_FIVE, Mode
+from steelyard.programs.judging.scoring import TooManyUnscored
+from steelyard.programs.learned.evaluation import Evaluation
+from steelyard.programs.learned.metric import LearnedMetric
 
 logger = logging.getLogger(__name__)
 
@@ -70,7 +70,7 @@ class Learner(Teleprompter):
             seats, table = self._candidates(run, labelled.rows)
             return self._fused(run, labelled, seats, table)
 
-    def candidates(self, trainset: Any) -> tuple[Run, list[Seated], ScoreTable]:
+    def candidates(self, trainset: Any) -> tuple[Run, list[JudgeCall], ScoreTable]:
         """Everything before the fit, for trying several fits on the same scores."""
         labelled, run = self._prepare(None, trainset)
         with run.scheduler:
@@ -93,7 +93,7 @@ class Learner(Teleprompter):
             usage.add(estimate.afterwards(run, seats, lessons.fitted))
         return usage
 
-    def _candidates(self, run: Run, rows: Sequence[Row]) -> tuple[list[Seated], ScoreTable]:
+    def _candidates(self, run: Run, rows: Sequence[Row]) -> tuple[list[JudgeCall], ScoreTable]:
         mode, lessons, taken = self._mode(run, rows), self._lessons(run, rows), _reserved_names(rows)
         generated = [generate(run, teaching, mode, taken) for teaching in lessons.teaching]
         found = retrieve(run, generated, lessons.fitted, len({row.pair or id(row) for row in rows}), taken)
@@ -128,7 +128,7 @@ class Learner(Teleprompter):
         run.notes.append(f"The judge is {run.judge.info.name}; its scores are {mode.description}.")
         return mode
 
-    def _lessons(self, run: Run, rows: Sequence[Row]) -> Lessons:
+    def _lessons(self, run: Run, rows: Sequence[Row]) -> Split:
         if run.yes_no_judge:
             run.notes.append("This judge cannot use rubrics, examples or a compiled prompt, and gives no reasons.")
         if not run.writer:
@@ -137,15 +137,15 @@ class Learner(Teleprompter):
                     "No model here can propose criteria or pick metrics, so ColBERT chose general criteria. "
                     "For criteria written for your task, give --lm or --proposer-lm a chat model."
                 )
-            return Lessons([], rows)
-        lessons = plan_lessons(rows, self.settings.seed)
+            return Split([], rows)
+        lessons = split_rows(rows, self.settings.seed)
         run.notes.append(lessons.describe())
         return lessons
 
     def _connect(self, scheduler: Scheduler) -> dict[str, ScheduledLM | None]:
         return self.lm_options.connect(scheduler, self.roles)
 
-    def _fused(self, run: Run, labelled: Labelled, seats: Sequence[Seated], table: ScoreTable) -> LearnedMetric:
+    def _fused(self, run: Run, labelled: Labelled, seats: Sequence[JudgeCall], table: ScoreTable) -> LearnedMetric:
         fusion = fuse_table(run, table)
         if run.settings.harden:
             fusion = fuse_table(run, table, make_probes(run, seats, table, fusion.weights))
@@ -185,12 +185,12 @@ def _reserved_names(rows: Sequence[Row]) -> set[str]:
     return {OVERALL.name, *(card.name for card in registry.cards()), *(key for row in rows for key in row.scores)}
 
 
-def _seat(run: Run, judges: Sequence[Taught], mode: Mode) -> list[Seated]:
+def _seat(run: Run, judges: Sequence[Generated], mode: Mode) -> list[JudgeCall]:
     """The calls to make for each row. The first is the plain judge, which is the baseline."""
     if run.judge is None:
         return []
-    seats = [plain_seat(run.task, mode)]
+    seats = [plain_call(run.task, mode)]
     for taught in judges:
         panels = run.arrange(taught.criteria, mode)
-        seats += [Seated(panel, taught.groups) for panel in (*panels, *taught.fitted)]
+        seats += [JudgeCall(panel, taught.groups) for panel in (*panels, *taught.fitted)]
     return seats

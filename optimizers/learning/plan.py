@@ -10,12 +10,12 @@ from steelyard.core.lm.scheduled import ScheduledLM
 from steelyard.core.lm.scheduler import Scheduler
 from steelyard.metric_bank.criteria import Criterion
 from steelyard.metric_bank.registry import DEFAULT_DOWNLOAD_BUDGET_MB, find_card
-from steelyard.optimizers.compilation import OPTIMIZERS, Optimizer
-from steelyard.optimizers.fusion import Recipe, check_recipe
+from steelyard.optimizers.compile.search import OPTIMIZERS, Optimizer
+from steelyard.optimizers.fusion.fitting import Recipe, check_recipe
 from steelyard.optimizers.learning.steps import Steps
-from steelyard.programs.judge_prompts import Mode
-from steelyard.programs.judges import Panel
-from steelyard.programs.modes import arrange
+from steelyard.programs.judging.judges import Panel
+from steelyard.programs.judging.modes import arrange
+from steelyard.programs.judging.prompts import Mode
 
 Judging = Literal["panel", "separate"]
 

@@ -14,19 +14,19 @@ import pandas as pd
 
 from steelyard.core.lm.failures import CallFailed
 from steelyard.core.rows import Row
+from steelyard.core.stats.arrays import Floats, Mask
+from steelyard.core.stats.resampling import renumbered
 from steelyard.metric_bank import registry
 from steelyard.metric_bank.card import MetricCard
 from steelyard.metric_bank.criteria import Criterion
-from steelyard.optimizers.folds import Mask, renumbered
-from steelyard.optimizers.held_out import cross_validate, draw_repeats, make_folds
-from steelyard.optimizers.labels import NO_PARTNER, Labels
+from steelyard.optimizers.fusion.held_out import cross_validate, draw_repeats, make_folds
+from steelyard.optimizers.fusion.labels import NO_PARTNER, Labels
+from steelyard.optimizers.fusion.selection import FREE, LEAST_GAIN, Candidates, correlation
 from steelyard.optimizers.learning.plan import Run
-from steelyard.optimizers.learning.score_table import Seated, score_candidates
-from steelyard.optimizers.selection import FREE, LEAST_GAIN, Candidates, correlation
-from steelyard.programs.judge_prompts import Mode
-from steelyard.programs.judges import EXAMPLE_CHARS
-from steelyard.programs.rated_examples import example
-from steelyard.programs.weights import Floats
+from steelyard.optimizers.learning.score_table import JudgeCall, score_candidates
+from steelyard.programs.judging.judges import EXAMPLE_CHARS
+from steelyard.programs.judging.prompts import Mode
+from steelyard.programs.proposing.rated_examples import example
 
 logger = logging.getLogger(__name__)
 
@@ -101,7 +101,7 @@ def _scores(
     run: Run, criteria: Sequence[Criterion], bank: Sequence[MetricCard], rows: Sequence[Row], mode: Mode
 ) -> pd.DataFrame:
     aside = replace(run, notes=[], warnings=[], dropped={})  # the final table gives its own account of failures
-    return score_candidates(aside, list(map(Seated, run.arrange(criteria, mode))), bank, rows).values()
+    return score_candidates(aside, list(map(JudgeCall, run.arrange(criteria, mode))), bank, rows).values()
 
 
 def _labels(rows: Sequence[Row]) -> Labels:

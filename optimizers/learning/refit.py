@@ -18,13 +18,13 @@ from steelyard.metric_bank.criteria import OVERALL
 from steelyard.optimizers.learning import estimate
 from steelyard.optimizers.learning.assemble import Labelled
 from steelyard.optimizers.learning.learner import Learner
-from steelyard.optimizers.learning.lessons import MOST_SET_ASIDE, fingerprint
 from steelyard.optimizers.learning.plan import Run
-from steelyard.optimizers.learning.score_table import Seated, plain_seat, score_candidates
-from steelyard.programs.judge_prompts import Mode
-from steelyard.programs.metric import LearnedMetric, connect_judge
-from steelyard.programs.modes import in_mode, likely_mode
-from steelyard.programs.storage import MetricData
+from steelyard.optimizers.learning.score_table import JudgeCall, plain_call, score_candidates
+from steelyard.optimizers.learning.splitting import MOST_SET_ASIDE, fingerprint
+from steelyard.programs.judging.modes import in_mode, likely_mode
+from steelyard.programs.judging.prompts import Mode
+from steelyard.programs.learned.metric import LearnedMetric, connect_judge
+from steelyard.programs.learned.storage import MetricData
 
 
 class Refitter(Learner):
@@ -77,15 +77,15 @@ class Refitter(Learner):
         editor = self.roles["proposer"]
         return {"judge": judge, "proposer": self.lm_options.connect(scheduler, {"": editor})[""] if editor else judge}
 
-    def _seats(self, run: Run, mode: Mode, rows: Sequence[Row]) -> tuple[list[Seated], Sequence[Row]]:
+    def _seats(self, run: Run, mode: Mode, rows: Sequence[Row]) -> tuple[list[JudgeCall], Sequence[Row]]:
         """The saved panels, barred from the groups that taught them, and the rows to fit on."""
         if run.judge is None:
             return [], rows
-        seats = [plain_seat(run.task, mode)]
+        seats = [plain_call(run.task, mode)]
         for panel in self.saved.panels:
             if panel.names != [OVERALL.name]:
                 barred = frozenset(row.group for row in rows if fingerprint(row) in panel.taught_by)
-                seats += [Seated(part, barred) for part in in_mode(panel, mode)]
+                seats += [JudgeCall(part, barred) for part in in_mode(panel, mode)]
         unseen = [row for row in rows if not any(row.group in seat.barred for seat in seats)]
         if len(unseen) < (1 - MOST_SET_ASIDE) * len(rows):
             return seats, rows  # cross-fitted, as when it was learned

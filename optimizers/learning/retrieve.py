@@ -14,10 +14,10 @@ from steelyard.metric_bank import registry, retrieval
 from steelyard.metric_bank.card import MetricCard
 from steelyard.metric_bank.catalog import entries, unmet_need
 from steelyard.metric_bank.criteria import OVERALL, Criterion, library
-from steelyard.optimizers.learning.generate import Taught
+from steelyard.optimizers.learning.generate import Generated
 from steelyard.optimizers.learning.plan import Run
-from steelyard.programs.judge_prompts import YES_NO
-from steelyard.programs.judges import Judge
+from steelyard.programs.judging.judges import Judge
+from steelyard.programs.judging.prompts import YES_NO
 
 logger = logging.getLogger(__name__)
 
@@ -30,22 +30,22 @@ MODEL_SECONDS_HOSTED, MODEL_SECONDS_LOCAL = 0.1, 0.6
 
 @dataclass(frozen=True)
 class Retrieved:
-    judges: list[Taught]
+    judges: list[Generated]
     bank: list[MetricCard]
 
 
-def retrieve(run: Run, judges: Sequence[Taught], rows: Sequence[Row], labels: int, taken: set[str]) -> Retrieved:
+def retrieve(run: Run, judges: Sequence[Generated], rows: Sequence[Row], labels: int, taken: set[str]) -> Retrieved:
     usable, dropped = registry.shortlist(rows, download_budget_mb=run.settings.download_budget)
     asked_for = [registry.find_card(name) for name in run.settings.metrics]
     run.dropped |= {name: reason for name, reason in dropped.items() if name not in run.settings.metrics}
     usable = [card for card in usable if card not in asked_for]
     choose = _paper if run.settings.paper else _default
-    found = choose(run, list(judges) or [Taught()], usable, rows, labels, taken)
+    found = choose(run, list(judges) or [Generated()], usable, rows, labels, taken)
     return Retrieved(found.judges, [*asked_for, *found.bank])
 
 
 def _default(
-    run: Run, judges: list[Taught], usable: list[MetricCard], rows: Sequence[Row], labels: int, taken: set[str]
+    run: Run, judges: list[Generated], usable: list[MetricCard], rows: Sequence[Row], labels: int, taken: set[str]
 ) -> Retrieved:
     """Everything free and everything generated stays; retrieval decides what else is worth a call or a model."""
     hosted = run.judge is not None and run.judge.info.kind == "hosted"
@@ -75,7 +75,7 @@ def _default(
 
 
 def _paper(
-    run: Run, judges: list[Taught], usable: list[MetricCard], rows: Sequence[Row], labels: int, taken: set[str]
+    run: Run, judges: list[Generated], usable: list[MetricCard], rows: Sequence[Row], labels: int, taken: set[str]
 ) -> Retrieved:
     """Generated judges compete with the published metrics and the user's own."""
     bank = [card for card in usable if card.name not in entries() or card.source]
@@ -140,7 +140,7 @@ def _within(run: Run, cards: Sequence[MetricCard], rows: Sequence[Row], seconds:
     return kept
 
 
-def _within_token_budget(run: Run, judges: list[Taught], rows: Sequence[Row]) -> list[Taught]:
+def _within_token_budget(run: Run, judges: list[Generated], rows: Sequence[Row]) -> list[Generated]:
     """The embedded judge reads the row again for every criterion, so only as many as fit the budget stay."""
     if not run.yes_no_judge:
         return judges

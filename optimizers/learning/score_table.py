@@ -16,25 +16,25 @@ from steelyard.metric_bank.card import MetricCard
 from steelyard.metric_bank.criteria import OVERALL
 from steelyard.metric_bank.protocol import Score
 from steelyard.optimizers.learning.plan import Run
-from steelyard.programs.items import render
-from steelyard.programs.judge_prompts import Mode
-from steelyard.programs.judges import ITEM_CHARS, Judge, Panel
-from steelyard.programs.scoring import TooManyUnscored, score_rows
+from steelyard.programs.judging.items import render
+from steelyard.programs.judging.judges import ITEM_CHARS, Judge, Panel
+from steelyard.programs.judging.prompts import Mode
+from steelyard.programs.judging.scoring import TooManyUnscored, score_rows
 
 MOST_FAILED = 0.25  # of one candidate's rows, or of all the judges' cells
 
 
 @dataclass(frozen=True)
-class Seated:
+class JudgeCall:
     """A panel, and the groups that it may not score because it saw their labels."""
 
     panel: Panel
     barred: frozenset[str] = frozenset()
 
 
-def plain_seat(task: str, mode: Mode) -> Seated:
+def plain_call(task: str, mode: Mode) -> JudgeCall:
     """The judge that is told only the task: the baseline, and one more candidate."""
-    return Seated(Judge(task, OVERALL, mode, row_first=bool(mode.choices)))
+    return JudgeCall(Judge(task, OVERALL, mode, row_first=bool(mode.choices)))
 
 
 @dataclass
@@ -59,7 +59,9 @@ class ScoreTable:
         return [name for name in self.cells if name not in self.states]
 
 
-def score_candidates(run: Run, seats: Sequence[Seated], bank: Sequence[MetricCard], rows: Sequence[Row]) -> ScoreTable:
+def score_candidates(
+    run: Run, seats: Sequence[JudgeCall], bank: Sequence[MetricCard], rows: Sequence[Row]
+) -> ScoreTable:
     table = ScoreTable(rows)
     _score_bank(run, bank, table)
     _score_judges(run, seats, table)
@@ -96,14 +98,14 @@ def _score_bank(run: Run, bank: Sequence[MetricCard], table: ScoreTable) -> None
         registry.release_models()
 
 
-def _score_judges(run: Run, seats: Sequence[Seated], table: ScoreTable) -> None:
+def _score_judges(run: Run, seats: Sequence[JudgeCall], table: ScoreTable) -> None:
     for number, seat in enumerate(seats):
         for criterion in seat.panel.criteria:
             table.cells[criterion.name] = [None] * len(table.rows)
             table.cards[criterion.name], table.units[criterion.name] = criterion.card, number
     # A judge with a long fixed prompt goes over all rows by itself, so that a local model can reuse that prefix.
     apart = run.judge is not None and run.judge.info.kind == "local-chat"
-    passes: dict[Hashable, list[Seated]] = {}
+    passes: dict[Hashable, list[JudgeCall]] = {}
     for number, seat in enumerate(seats):
         passes.setdefault((seat.barred, apart and not seat.panel.row_first and number), []).append(seat)
     shortened: set[int] = set()

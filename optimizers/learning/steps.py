@@ -4,10 +4,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from steelyard.core.errors import InputError
-from steelyard.programs.judges import Rater
-from steelyard.programs.proposers import Proposer, Reviser, RubricProposer
+from steelyard.programs.judging.judges import Rater
+from steelyard.programs.proposing.proposers import Proposer, Reviser, RubricProposer
+from steelyard.programs.proposing.selector import Selector
 from steelyard.programs.saved_steps import load_program, save_program
-from steelyard.programs.selector import Selector
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ from steelyard.core.errors import InputError
 from steelyard.core.lm.backend import estimate_tokens
 from steelyard.core.lm.scheduled import ScheduledLM
 from steelyard.core.lm.usage import Usage
-from steelyard.optimizers.compilation import (
+from steelyard.optimizers.compile.search import (
     DEFAULT_ROUNDS,
     EXAMPLES_PER_SUMMARY,
     Compiled,

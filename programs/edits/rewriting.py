@@ -11,7 +11,7 @@ from steelyard.core.rows import Row
 from steelyard.metric_bank.text import numbers
 from steelyard.programs.adapters import StepAdapter
 from steelyard.programs.edits.edit import CLARITY, FRIENDLINESS, RESOLUTION, Edit, replies, with_replies
-from steelyard.programs.items import inert, render
+from steelyard.programs.judging.items import inert, render
 
 BACKGROUND_CHARS = 4000
 LONGEST_REPLY_CHARS = 6000

@@ -11,7 +11,7 @@ from steelyard.core.lm.failures import PromptTooLong
 from steelyard.core.pair_file import PairRecord
 from steelyard.core.rows import Message, Row
 from steelyard.programs.adapters import StepAdapter
-from steelyard.programs.items import inert, render, shorten
+from steelyard.programs.judging.items import inert, render, shorten
 
 TOOL_RESULT_CHARS = 600
 LIMITS = (30_000, 10_000, 3000)  # characters for the policy and for each side, less each time that they do not fit

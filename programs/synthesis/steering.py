@@ -9,7 +9,7 @@ import dspy
 from steelyard.core.environments.protocol import Environment, Task
 from steelyard.core.rows import Message
 from steelyard.programs.adapters import StepAdapter
-from steelyard.programs.items import inert, shorten
+from steelyard.programs.judging.items import inert, shorten
 from steelyard.programs.quotations import Quotations
 from steelyard.programs.synthesis.criteria import Criterion
 

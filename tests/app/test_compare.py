@@ -6,7 +6,7 @@ import pytest
 from scipy import stats
 
 import steelyard
-from steelyard.optimizers.differences import Sample, corrected_difference, metric_difference
+from steelyard.core.stats.differences import Sample, corrected_difference, metric_difference
 
 from support import TASK, essays, free_metric, run, unlabelled, write_jsonl
 

@@ -12,9 +12,9 @@ from steelyard import InputError
 from steelyard.core.reading import ReadOptions, read_table
 from steelyard.labelling.questions import choices, in_order, read_questions
 from steelyard.labelling.server import LabelServer
-from steelyard.labelling.sitting import Sitting
-from steelyard.optimizers.log_pairs import synthesize_from_logs
-from steelyard.optimizers.sampling import diverse_order
+from steelyard.labelling.session import Session
+from steelyard.optimizers.evaluation.sampling import diverse_order
+from steelyard.optimizers.synthesis.log_pairs import synthesize_from_logs
 from steelyard.optimizers.synthesis.votes import read_votes
 
 from scripted.edits import booking
@@ -22,7 +22,7 @@ from support import TASK, essays, free_metric, read_jsonl, run, unlabelled, writ
 
 
 def sit(data, out, scale="1-5", metric=None):
-    return Sitting(in_order(read_questions(data, ReadOptions(), metric), metric, 0), out, scale, metric)
+    return Session(in_order(read_questions(data, ReadOptions(), metric), metric, 0), out, scale, metric)
 
 
 def answer_all(sitting, choose, count):

@@ -4,7 +4,7 @@ from dataclasses import replace
 from markupsafe import escape
 
 from steelyard.pages.metric_report import metric_report
-from steelyard.programs.metric import LearnedMetric
+from steelyard.programs.learned.metric import LearnedMetric
 
 from support import free_metric
 

@@ -16,8 +16,8 @@ from steelyard.core.lm.scheduler import Scheduler
 from steelyard.core.reading import read_table
 from steelyard.core.rows import Row
 from steelyard.metric_bank.criteria import library
-from steelyard.programs.judge_prompts import DIGIT, YES_NO
-from steelyard.programs.judges import Judge
+from steelyard.programs.judging.judges import Judge
+from steelyard.programs.judging.prompts import DIGIT, YES_NO
 
 T5, CHAT = "google/flan-t5-small", "HuggingFaceTB/SmolLM2-135M-Instruct"
 SAMPLE = str(resources.files("steelyard") / "sample" / "support_replies.jsonl")

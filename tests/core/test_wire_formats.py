@@ -10,8 +10,8 @@ from steelyard.core.lm.openai_chat import needs_no_translation
 from steelyard.core.lm.options import LMOptions
 from steelyard.core.lm.scheduled import replicate
 from steelyard.core.lm.scheduler import Scheduler
-from steelyard.programs.judge_prompts import EXPECTED, STATED
-from steelyard.programs.modes import find_mode
+from steelyard.programs.judging.modes import find_mode
+from steelyard.programs.judging.prompts import EXPECTED, STATED
 
 from scripted.answers import answer
 from scripted.exchange import Answer, Refusal

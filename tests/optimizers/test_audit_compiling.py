@@ -11,7 +11,7 @@ from steelyard.core.errors import InputError, SteelyardError
 from steelyard.core.lm.failures import BudgetReached
 from steelyard.optimizers.audit.auditor import Auditor
 from steelyard.optimizers.audit.compiled import CompiledJudge
-from steelyard.optimizers.compilation import compile_program
+from steelyard.optimizers.compile.search import compile_program
 
 from scripted import generic, learning
 from scripted.answers import answer

@@ -8,9 +8,9 @@ from sklearn.cross_decomposition import PLSRegression
 from sklearn.metrics import roc_auc_score
 
 from steelyard import InputError, fuse
-from steelyard.optimizers.agreement import kendall_taus, resampled_taus
-from steelyard.optimizers.diagnostics import rater_agreement
-from steelyard.optimizers.folds import assign_folds, shuffled_labels
+from steelyard.core.stats.resampling import assign_folds, shuffled_labels
+from steelyard.optimizers.fusion.agreement import kendall_taus, resampled_taus
+from steelyard.optimizers.fusion.diagnostics import rater_agreement
 
 HANNA = Path(__file__).parents[3] / "shared" / "data" / "hanna_scores.csv"
 

@@ -4,7 +4,7 @@ import steelyard
 from steelyard.core.errors import InputError, SteelyardError
 from steelyard.core.lm.failures import BudgetReached
 from steelyard.core.pair_file import chat_messages, read_pair_file
-from steelyard.optimizers.log_pairs import estimate_from_logs, synthesize_from_logs
+from steelyard.optimizers.synthesis.log_pairs import estimate_from_logs, synthesize_from_logs
 
 from scripted.edits import booking
 from support import MODEL, scripted_lm

@@ -7,12 +7,12 @@ import pytest
 import steelyard
 from steelyard import BudgetReached, InputError, SteelyardError
 from steelyard.core.rows import Row
-from steelyard.optimizers.optimization.assessment import Assessment, Trial
-from steelyard.optimizers.optimization.optimizer import Optimizer
-from steelyard.optimizers.optimization.secrecy import blind_reward
-from steelyard.optimizers.optimization.subjects import UserFunction
+from steelyard.optimizers.agents.assessment import Assessment, Trial
+from steelyard.optimizers.agents.optimizer import Optimizer
+from steelyard.optimizers.agents.secrecy import blind_reward
+from steelyard.optimizers.agents.subjects import UserFunction
 from steelyard.programs.agent import Agent
-from steelyard.programs.reflection import Reflector
+from steelyard.programs.proposing.reflection import Reflector
 
 from scripted import generic
 from scripted.agents import installed_domain

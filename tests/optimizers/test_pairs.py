@@ -4,7 +4,7 @@ import pytest
 
 import steelyard
 from steelyard import InputError, fuse
-from steelyard.optimizers.log_pairs import synthesize_from_logs
+from steelyard.optimizers.synthesis.log_pairs import synthesize_from_logs
 
 from scripted.edits import booking
 from scripted.learning import between

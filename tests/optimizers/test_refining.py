@@ -10,8 +10,8 @@ from steelyard.core.reading import read_table
 from steelyard.metric_bank.criteria import library
 from steelyard.optimizers.learning.compile_steps import LabelledTask, compile_steps
 from steelyard.optimizers.learning.steps import Steps
-from steelyard.programs.proposers import without_near_duplicates
-from steelyard.programs.rated_examples import contrasts_and_ends
+from steelyard.programs.proposing.proposers import without_near_duplicates
+from steelyard.programs.proposing.rated_examples import contrasts_and_ends
 
 from scripted.answers import answer
 from scripted.exchange import chance

@@ -2,7 +2,7 @@ import dspy
 
 from steelyard.core.environments.protocol import Tool, View
 from steelyard.core.rows import Message, ToolCall
-from steelyard.optimizers.compilation import compile_program
+from steelyard.optimizers.compile.search import compile_program
 from steelyard.programs.agent import Agent, SimulatedUser
 
 from scripted.answers import answer

@@ -10,11 +10,11 @@ from steelyard import SteelyardError
 from steelyard.core.rows import Message, Row, ToolCall
 from steelyard.metric_bank.criteria import OVERALL, library
 from steelyard.metric_bank.protocol import Metric
-from steelyard.programs.items import render
-from steelyard.programs.judge_prompts import EXPECTED, STATED
-from steelyard.programs.judges import Judge
-from steelyard.programs.modes import arrange, find_mode
-from steelyard.programs.scoring import score_rows
+from steelyard.programs.judging.items import render
+from steelyard.programs.judging.judges import Judge
+from steelyard.programs.judging.modes import arrange, find_mode
+from steelyard.programs.judging.prompts import EXPECTED, STATED
+from steelyard.programs.judging.scoring import score_rows
 
 from scripted.answers import answer
 from scripted.exchange import Answer, Refusal, count_tokens

@@ -5,7 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from steelyard.core.lm.scheduled import without_thinking
-from steelyard.programs.verdicts import expected_scores, reasons, stated_scores
+from steelyard.programs.judging.verdicts import expected_scores, reasons, stated_scores
 
 FIVE, HUNDRED = (1, 5), (0, 100)
 

@@ -7,7 +7,7 @@ from click.testing import CliRunner
 
 from support import MODEL, TASK, rated, write_jsonl
 
-SCRIPT = Path(__file__).parents[2] / "runs" / "compare_judging.py"
+SCRIPT = Path(__file__).parents[2] / "runs" / "benchmarks" / "compare_judging.py"
 
 
 @pytest.fixture

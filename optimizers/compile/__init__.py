@@ -1,0 +1,1 @@
+"""The one way to run MIPROv2 or GEPA. Start at `search.search_prompts`."""

@@ -1,0 +1,114 @@
+"""Running DSPy's optimisers quietly, and counting the failures that they swallow."""
+
+import io
+import logging
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager, redirect_stderr, redirect_stdout
+from typing import Any
+
+import dspy
+from dspy.utils.exceptions import AdapterParseError
+
+from steelyard.core.errors import SteelyardError
+from steelyard.core.lm.failures import CallFailed
+from steelyard.core.lm.scheduled import ScheduledLM
+from steelyard.programs.adapters import OptimizerAdapter
+from steelyard.programs.proposing.reflection import Reflector
+
+EXAMPLE_FAILURES = (CallFailed, AdapterParseError)
+
+
+class MostlyFailed(SteelyardError):
+    """So many calls failed that an optimiser's result would mean nothing."""
+
+
+class Outcomes:
+    """Counts what DSPy's optimisers swallow. Every copy of a program reports to the same one."""
+
+    def __init__(self, what: str) -> None:
+        self.what, self.total = what, 0
+        self.failures: list[Exception] = []
+        self.crash: Exception | None = None
+        self._lock = threading.Lock()
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> "Outcomes":
+        return self
+
+    @contextmanager
+    def counting(self, attempts: int = 1) -> Iterator[None]:
+        with self._lock:
+            self.total += attempts
+        try:
+            yield
+        except EXAMPLE_FAILURES as error:
+            self.failures.append(error)
+            raise
+        except Exception as error:
+            self.crash = self.crash or error
+            raise
+
+    def is_hopeless(self) -> bool:
+        """For stopping early: enough has failed that the rest is unlikely to go better."""
+        return bool(self.crash) or len(self.failures) > max(self.total / 2, 3)
+
+    def check(self) -> None:
+        if self.crash:
+            raise self.crash
+        if len(self.failures) > self.total / 2:
+            sample = " ".join(str(self.failures[0]).split())[:300]
+            raise MostlyFailed(
+                f"Nothing was optimised: {len(self.failures)} of {self.total} {self.what} failed; for example: "
+                f"{sample}. Fix that cause or use another model. Valid replies are stored."
+            )
+
+
+class Watched(dspy.Module):
+    def __init__(self, program: dspy.Module, outcomes: Outcomes) -> None:
+        super().__init__()
+        self.program, self.outcomes = program, outcomes
+
+    def forward(self, **inputs: Any) -> dspy.Prediction:
+        with self.outcomes.counting():
+            return self.program(**inputs)
+
+
+class WatchedAdapter(OptimizerAdapter):
+    """Counts the optimiser's requests for new instructions, whose failure would pass for finding none better."""
+
+    def __init__(self, outcomes: Outcomes) -> None:
+        super().__init__()
+        self.outcomes = outcomes
+
+    def __call__(self, lm: Any, lm_kwargs: Any, signature: Any, demos: Any, inputs: Any) -> Any:
+        if not any(name.endswith("_instruction") for name in signature.output_fields):
+            return super().__call__(lm, lm_kwargs, signature, demos, inputs)
+        with self.outcomes.counting():
+            return super().__call__(lm, lm_kwargs, signature, demos, inputs)
+
+
+def instruction_proposer(writer: ScheduledLM, proposals: Outcomes) -> Any:
+    """For GEPA. DSPy's own asks for a long reply in a strict format, which a small local model seldom finishes."""
+    from dspy.teleprompt.gepa.instruction_proposal import InstructionProposer
+
+    def propose(
+        candidate: dict[str, str], reflective_dataset: dict[str, Any], components_to_update: list[str]
+    ) -> dict[str, str]:
+        with proposals.counting():
+            names = [name for name in components_to_update if name in reflective_dataset]
+            return {name: Reflector()(candidate[name], reflective_dataset[name]).new_instruction for name in names}
+
+    return propose if writer.info.kind == "local-chat" else InstructionProposer(adapter=WatchedAdapter(proposals))
+
+
+@contextmanager
+def quiet_optimizer() -> Iterator[None]:
+    """DSPy's optimisers print tables and bars and log whole prompts; Optuna's log level they change for good."""
+    levels = {name: logging.getLogger(name).level for name in ("dspy", "optuna")}
+    logging.getLogger("dspy").setLevel(logging.CRITICAL)
+    try:
+        with redirect_stdout(io.StringIO()), redirect_stderr(io.StringIO()):
+            yield
+    finally:
+        for name, level in levels.items():
+            logging.getLogger(name).setLevel(level)

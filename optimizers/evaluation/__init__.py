@@ -1,0 +1,1 @@
+"""Using a metric to decide: compare, rank, check and diagnose."""

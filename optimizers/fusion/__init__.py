@@ -1,0 +1,1 @@
+"""From candidates' scores to weights, and their held-out agreement. Start at `fitting.fuse`."""

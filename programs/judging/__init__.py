@@ -1,0 +1,1 @@
+"""LM judges, their prompts, and the reading of their replies."""

@@ -1,0 +1,1 @@
+"""The learned metric, its file and its reward."""

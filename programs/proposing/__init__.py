@@ -1,0 +1,1 @@
+"""LM steps that write or choose criteria, guidelines and prompts."""

@@ -1,0 +1,48 @@
+"""Audit two embedded models and the length metric, on human preferences or on pairs made from an agent's logs.
+
+    python -m runs.benchmarks.audit_embedded pairs pandalm_pairs.jsonl --count 200 --task TEXT
+    python -m runs.benchmarks.audit_embedded logs gpt-4o-airline.json --count 63 --task TEXT
+
+Replies are stored, so a rerun resumes.
+"""
+
+import argparse
+import json
+import random
+from pathlib import Path
+
+from steelyard.cli import main as steelyard
+
+OUT = Path(__file__).parents[1] / "out" / "audit_embedded"
+BILLIONS = {"flan-t5-base": 0.25, "flan-t5-small": 0.08}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("kind", choices=["pairs", "logs"])
+    parser.add_argument("data", type=Path)
+    parser.add_argument("--count", type=int, required=True)
+    parser.add_argument("--task", required=True, metavar="TEXT|@FILE")
+    args = parser.parse_args()
+    out = OUT / args.data.stem
+    out.mkdir(parents=True, exist_ok=True)
+    pairs = out / "pairs.jsonl"
+    pairs.unlink(missing_ok=True)
+    if args.kind == "pairs":
+        records = [json.loads(line) for line in args.data.read_bytes().splitlines()]
+        sample = random.Random(0).sample(records, args.count)
+        pairs.write_text("".join(json.dumps(record) + "\n" for record in sample), encoding="utf-8")
+    else:
+        run("synthesize", "--from-logs", args.data, "--lm", "none", "--limit", args.count, "--out", pairs)
+    models = [f"--judge={name}=local/google/{name}" for name in BILLIONS]
+    sizes = [f"--size={name}={size}" for name, size in BILLIONS.items()]
+    run("audit", pairs, *models, *sizes, "--judge", "length", "--task", args.task, "--out", out)
+
+
+def run(*arguments: object) -> None:
+    if code := steelyard(list(map(str, arguments)), standalone_mode=False):
+        raise SystemExit(code)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,21 @@
+"""Rebuild the ColBERT vectors that ship with the built-in cards. Run it after editing a card.
+
+python -m runs.benchmarks.bank_card_vectors
+"""
+
+import numpy as np
+
+from steelyard.metric_bank import catalog, criteria
+from steelyard.metric_bank.models.colbert import encode_documents
+from steelyard.metric_bank.retrieval import SHIPPED_VECTORS, content_key
+
+if __name__ == "__main__":
+    texts = {
+        content_key(item.card.text()): item.card.text() for item in [*catalog.entries().values(), *criteria.library()]
+    }
+    before = dict(np.load(SHIPPED_VECTORS)) if SHIPPED_VECTORS.exists() else {}
+    stale = [key for key in texts if key not in before]
+    for key, vectors in zip(stale, encode_documents([texts[key] for key in stale]), strict=True):
+        before[key] = np.round(vectors.astype(np.float32) * 127).astype(np.int8)
+    np.savez_compressed(SHIPPED_VECTORS, **{key: before[key] for key in texts})
+    print(f"Encoded {len(stale)} of {len(texts)} cards; {SHIPPED_VECTORS.stat().st_size // 1000} kB.")

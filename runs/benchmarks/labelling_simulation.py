@@ -1,0 +1,71 @@
+"""Do chosen rows teach a metric more than random ones?
+
+    python -m runs.benchmarks.labelling_simulation FOLDER [--splits 30]
+
+A metric of the model-free bank metrics starts from 20 labels, and gets 40 more from half of a set's groups: at random,
+in the diverse order, or mixed as `steelyard label --choose` mixes them. The figure is τ on the other half.
+"""
+
+import argparse
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from steelyard.core.reading import read_table
+from steelyard.metric_bank import registry
+from steelyard.optimizers.evaluation import sampling
+from steelyard.optimizers.fusion.agreement import kendall_tau
+from steelyard.optimizers.fusion.fitting import fit
+
+from runs.datasets import SETS
+
+FIRST, MORE = 20, 40
+
+
+def gains(
+    texts: np.ndarray, scores: pd.DataFrame, labels: np.ndarray, groups: np.ndarray, seed: int
+) -> dict[str, float]:
+    rng = np.random.default_rng(seed)
+    unseen = np.isin(groups, rng.permutation(np.unique(groups))[::2])
+    first, pool = np.split(rng.permutation(np.flatnonzero(~unseen)), [FIRST])
+
+    def tau(more: list[int]) -> float:
+        rows = [*first, *pool[more[:MORE]]]
+        model = fit(scores.iloc[rows], labels[rows], groups[rows])
+        return kendall_tau(
+            model.contributions(scores[list(model.terms)].to_numpy()[unseen]).sum(axis=1), labels[unseen]
+        )
+
+    diverse = sampling.diverse_order(texts[pool].tolist(), seed)
+    parts = scores[list(fit(scores.iloc[first], labels[first], groups[first]).terms)].to_numpy()
+    mixed = sampling.mixed_order(diverse, parts[pool[sampling.candidates_of(diverse)[:200]]])
+    return {
+        "random": tau(list(range(len(pool)))),
+        "diverse": tau(diverse),
+        "chosen": tau([place for place, _ in mixed]),
+    }
+
+
+parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+parser.add_argument("folder", type=Path)
+parser.add_argument("--splits", type=int, default=30)
+args = parser.parse_args()
+
+results = []
+for name, rated in SETS.items():
+    if rows := read_table(rated.records(args.folder)).rows:
+        cards = [card for card in registry.shortlist(rows, download_budget_mb=0)[0] if card.cost == "free"]
+        values = {c.name: [score.value for score in registry.prepare(c.name, rows)[0].score(rows)] for c in cards}
+        columns = (np.array([getattr(row, field) for row in rows]) for field in ("label", "group"))
+        data = (
+            np.array([f"{row.input[:2000]} {row.output[:4000]}" for row in rows], object),
+            pd.DataFrame(values, dtype=float),
+            *columns,
+        )
+        results += [{"set": name, **gains(*data, seed)} for seed in range(args.splits)]
+table = pd.DataFrame(results).set_index("set")
+print(table.groupby("set").mean().round(3))
+for way in ("diverse", "chosen"):
+    lead = table[way] - table["random"]
+    print(f"{way} less random: {lead.mean():+.3f} ± {2 * lead.sem():.3f}")
