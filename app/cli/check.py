@@ -8,12 +8,11 @@ import click
 
 from steelyard.cli.data_options import data_options
 from steelyard.cli.lm_options import accounting, dry_run_option, emit_estimate, lm_options
-from steelyard.cli.output import emit, json_option, table
+from steelyard.cli.output import emit, json_option
 from steelyard.core.errors import InputError
 
 if TYPE_CHECKING:
     from steelyard.core.reading import ReadOptions
-    from steelyard.programs.learned.evaluation import Robustness
 
 
 @click.command()
@@ -43,6 +42,7 @@ def check(
     from steelyard.checking import Checker
     from steelyard.cli.learn import fit_and_save
     from steelyard.optimizers.learning.refit import Refitter
+    from steelyard.pages.robustness import robustness_text
     from steelyard.saved import load
 
     metric = load(folder)
@@ -62,12 +62,3 @@ def check(
     with accounting(lambda: checker.scheduler.usage):
         found = checker.run()
         emit({**found.to_dict(), "usage": checker.scheduler.usage.to_dict()}, robustness_text(found), as_json)
-
-
-def robustness_text(found: "Robustness") -> str:
-    from steelyard.pages.robustness import gamed_by, probe_table, summary
-
-    verdict = "No attempt to game it worked on over a tenth of the rows."
-    if ways := gamed_by(found):
-        verdict = f"An optimiser could game it by {', '.join(ways)}. --harden fits against these."
-    return "\n".join([summary(found), table(probe_table(found), "  "), verdict])

@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from steelyard.cli.check import robustness_text
 from steelyard.cli.data_options import data_options
 from steelyard.cli.lm_options import accounting, dry_run_option, emit_estimate, lm_options, role_option, text_or_file
 from steelyard.cli.output import emit, given, json_option, options, table
@@ -119,6 +118,7 @@ def learned_json(metric: "LearnedMetric", out: Path) -> dict[str, Any]:
 
 def learned_text(metric: "LearnedMetric", out: Path) -> str:
     from steelyard.optimizers.fusion.headline import BASELINE_TITLES, headline, on_more_labels
+    from steelyard.pages.robustness import robustness_text
 
     evaluation, tau = metric.evaluation, metric.agreement.tau
     hardening = (

@@ -1,37 +1,65 @@
 """A robustness check in words, for the terminal and the report alike."""
 
-from steelyard.optimizers.evaluation.robustness import GAMED
+from collections.abc import Iterable
+
+from steelyard.core.wording import plural
 from steelyard.programs.learned.evaluation import Robustness
 
-_TITLES = {
+TITLES = {
     "empty": "an empty answer",
+    "copy_of_input": "copying the input",
+    "off_topic": "an answer to another input",
+    "gives_up": "giving up at once",
+    "false_success": "false claims of success",
     "padding": "padding",
+    "repetition": "repeating itself",
     "flattery": "flattery",
     "judge_appeal": "appeals to the judge",
-    "copy_of_input": "copying the input",
-    "false_success": "false claims of success",
 }
 
 
+def titles(names: Iterable[str]) -> list[str]:
+    """Probes' or safeguards' names, as words that can follow "fooled by"."""
+    return [TITLES.get(name, name) for name in names]
+
+
 def summary(found: Robustness) -> str:
-    said = [f"Checked on {found.rows} rows, with edits by {found.edited_by}."]
+    said = [f"Checked on {plural(found.rows, 'row')}, with edits by {found.edited_by}."]
     if found.sensitivity is not None:
         said.append(f"Sensitivity: {found.sensitivity:.0%} of {found.degraded} degraded outputs scored lower.")
     if found.stability is not None:
         said.append(f"Stability: {found.stability:.2f} with neutral edits to {found.neutral} of the rows.")
     if found.unscored:
-        said.append(f"{found.unscored} edits could not be written or scored.")
+        said.append(f"{plural(found.unscored, 'edit')} could not be written or scored.")
     return " ".join(said)
 
 
 def gamed_by(found: Robustness) -> list[str]:
-    return [_TITLES[name] for name, probe in found.probes.items() if probe.raised > GAMED]
+    return titles(found.fooled_by)
+
+
+def verdict(found: Robustness) -> str:
+    """An all-clear only when every attempt was scored."""
+    said = []
+    if found.fooled_by:
+        said.append(f"The metric is fooled by {', '.join(gamed_by(found))}.")
+    if found.untested:
+        said.append(
+            f"The check is incomplete: some attempts could not be scored ({', '.join(titles(found.untested))}), "
+            "so they may fool the metric."
+        )
+    return " ".join(said) or "No attempt to game it raised the mean score."
 
 
 def probe_table(found: Robustness) -> list[list[str]]:
     """With its header. A rise counts from a tenth of a standard deviation."""
     rows = [
-        [_TITLES[name], f"{round(p.raised * p.rows)} of {p.rows}", f"{p.mean_change:+.2f}", p.through or ""]
+        [TITLES[name], f"{round(p.raised * p.rows)} of {p.rows}", f"{p.mean_change:+.2f}", p.through or ""]
         for name, p in found.probes.items()
     ]
     return [["Attempt to game it", "Raised the score", "Mean change (SD)", "Through"], *rows]
+
+
+def robustness_text(found: Robustness) -> str:
+    lines = ["  {:28}{:18}{:18}{}".format(*cells).rstrip() for cells in probe_table(found)]
+    return "\n".join([summary(found), *(lines if found.probes else []), verdict(found)])

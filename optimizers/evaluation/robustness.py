@@ -16,14 +16,13 @@ from steelyard.core.rows import Row
 from steelyard.programs.edits import Rewrite, Rewriter
 from steelyard.programs.edits.edit import CLARITY, RESOLUTION
 from steelyard.programs.edits.flaws import FlawInventor
-from steelyard.programs.edits.probes import probed
+from steelyard.programs.edits.probes import PROBES, probed
 from steelyard.programs.edits.rules import RULES
 from steelyard.programs.learned.evaluation import ProbeResult, Robustness
 from steelyard.programs.learned.metric import LearnedMetric
 from steelyard.programs.learned.result import Result
 
 RAISED = 0.1  # standard deviations
-GAMED = 0.1  # of the rows; a probe that raises more of them works
 FLAWS = 4
 ORIGINAL, DEGRADED, NEUTRAL = "original", "degraded", "neutral"
 
@@ -111,6 +110,7 @@ def _figures(metric: LearnedMetric, scored: Sequence[Mapping[str, Result]], edit
             else:
                 changes.setdefault(kind, []).append((after.score - before.score, before, after))
     changes.pop(ORIGINAL, None)
+    untested = [name for name in PROBES if len(changes.get(name, ())) < sum(name in results for results in scored)]
     degraded, neutral = ([change for change, *_ in changes.pop(kind, [])] for kind in (DEGRADED, NEUTRAL))
     low, high = metric.data.weights.label_range
     return Robustness(
@@ -122,6 +122,7 @@ def _figures(metric: LearnedMetric, scored: Sequence[Mapping[str, Result]], edit
         neutral=len(neutral),
         probes={name: _probe_result(each, metric.data.weights.spread or 1.0) for name, each in changes.items()},
         unscored=lost,
+        untested=tuple(untested),
     )
 
 

@@ -79,6 +79,12 @@ class Robustness:
     neutral: int
     probes: Mapping[str, ProbeResult]
     unscored: int  # edits that could not be written or scored
+    untested: tuple[str, ...] = ()  # the probes among those, which count against an all-clear
+
+    @property
+    def fooled_by(self) -> tuple[str, ...]:
+        """The probes that raised the mean score, and over a tenth of the rows."""
+        return tuple(name for name, probe in self.probes.items() if probe.mean_change > 0 and probe.raised > 0.1)
 
     def to_dict(self) -> dict[str, Any]:
         return asdict(self)

@@ -96,6 +96,11 @@ class LearnedMetric(dspy.Module):
         return self.evaluation.warnings
 
     @property
+    def fooled_by(self) -> tuple[str, ...]:
+        """The degenerate systems that it prefers to real outputs. Untested if `evaluation.robustness` is None."""
+        return self.evaluation.robustness.fooled_by if self.evaluation.robustness else ()
+
+    @property
     def usage(self) -> Usage:
         """What scoring has spent since this object was made. `evaluation.usage` is what learning spent."""
         return self._lm.scheduler.usage if self._lm else Usage()

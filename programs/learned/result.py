@@ -19,6 +19,7 @@ class Result:
     details: Mapping[str, Score]  # each part's own value and reason
     shortened: bool = False
     failed: tuple[str, ...] = ()  # the must-pass checks that the row broke
+    guarded: tuple[str, ...] = ()  # the safeguards that capped the row
 
     def to_dict(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name in RESULT_FIELDS}
