@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from steelyard.core.wording import plural
+from steelyard.core.wording import several
 from steelyard.programs.learned.evaluation import Robustness
 
 TITLES = {
@@ -24,13 +24,13 @@ def titles(names: Iterable[str]) -> list[str]:
 
 
 def summary(found: Robustness) -> str:
-    said = [f"Checked on {plural(found.rows, 'row')}, with edits by {found.edited_by}."]
+    said = [f"Checked on {several(found.rows, 'row')}, with edits by {found.edited_by}."]
     if found.sensitivity is not None:
         said.append(f"Sensitivity: {found.sensitivity:.0%} of {found.degraded} degraded outputs scored lower.")
     if found.stability is not None:
         said.append(f"Stability: {found.stability:.2f} with neutral edits to {found.neutral} of the rows.")
     if found.unscored:
-        said.append(f"{plural(found.unscored, 'edit')} could not be written or scored.")
+        said.append(f"{several(found.unscored, 'edit')} could not be written or scored.")
     return " ".join(said)
 
 
