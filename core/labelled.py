@@ -114,10 +114,12 @@ def _merged(same: Sequence[Row]) -> Row:
     if len(same) == 1:
         return same[0]
     ratings = tuple(rating for row in same for rating in row.ratings or (row.label,) if rating is not None)
+    raters = tuple(rater for row in same for rater in row.raters or [""] * (len(row.ratings) or 1))
     return replace(
         same[0],
         label=fmean(ratings),
         ratings=ratings,
+        raters=raters if any(raters) else (),
         comment="\n".join(dict.fromkeys(row.comment for row in same if row.comment)),
         references=tuple(dict.fromkeys(text for row in same for text in row.references)),
     )

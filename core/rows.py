@@ -51,7 +51,7 @@ class Row:
     id: str = ""
     pair: str = ""  # when learning: the pair that this row is a side of, so that its label is only relative
     chosen: bool = False  # `steelyard label` picked it for what it would teach, and not at random
-    raters: tuple[str, ...] = ()  # who gave each of `ratings`, or the one who gave `label`
+    raters: tuple[str, ...] = ()  # who gave each of `ratings`, or the one who gave `label`; "" is unknown
 
     @classmethod
     def from_messages(cls, messages: Sequence[Message], *, last_reply: bool = False, **fields: Any) -> "Row":

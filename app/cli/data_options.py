@@ -31,12 +31,14 @@ _LABEL_FLAGS = (
     _column("--comment", "The rater's comment.", several=True),
     ("--lower-is-better", {"is_flag": True, "help": "The label counts faults or ranks."}),
     ("--label-order", {"metavar": "WORST,...,BEST", "help": "The order of labels that are words."}),
+    ("--skip-bad-labels", {"is_flag": True, "help": "Leave a row unlabelled if its label cannot be read."}),
     ("--decimal", {"metavar": ".|,", "help": "The decimal mark of labels such as 1,234."}),
     ("--labels-file", {"metavar": "FILE", "help": "A second file with the labels, joined by id."}),
     _column("--a", "The first output of a pair."),
     _column("--b", "The second output of a pair."),
     _column("--preferred", "Which of a pair is better, one for each rater.", several=True),
 )
+_RATER_FLAG = _column("--rater", "Who gave the label.")
 _FILE_FLAGS = (
     ("--sheet", {"metavar": "NAME", "help": "The sheet of a workbook, or the list inside a JSON object."}),
     ("--encoding", {"metavar": "NAME", "help": "The file's encoding, if it is misread."}),
@@ -64,5 +66,6 @@ def _adding(*flags: tuple[str, dict[str, Any]]) -> Callable[[Command], Command]:
     return decorate
 
 
-data_options = _adding(*_TEXT_FLAGS, *_LABEL_FLAGS, *_FILE_FLAGS)
+data_options = _adding(*_TEXT_FLAGS, *_LABEL_FLAGS, _RATER_FLAG, *_FILE_FLAGS)
+data_options_for_labelling = _adding(*_TEXT_FLAGS, *_LABEL_FLAGS, *_FILE_FLAGS)  # there, --rater is a person's name
 data_options_for_scoring = _adding(*_TEXT_FLAGS, *_FILE_FLAGS)

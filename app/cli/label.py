@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from steelyard.cli.data_options import data_options
+from steelyard.cli.data_options import data_options_for_labelling
 from steelyard.cli.lm_options import accounting, dry_run_option, emit_estimate, lm_options, text_or_file
 from steelyard.cli.output import emit, json_option
 from steelyard.core.errors import InputError
@@ -29,7 +29,7 @@ if TYPE_CHECKING:
 @click.option("--seed", type=int, default=0, metavar="N", help="For the order (0).")
 @click.option("--no-open", is_flag=True, help="Only print the address.")
 @lm_options
-@data_options
+@data_options_for_labelling
 @dry_run_option
 @json_option
 def label(

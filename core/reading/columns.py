@@ -15,7 +15,7 @@ from steelyard.core.reading.options import ReadOptions, takes_several
 from steelyard.core.reading.transcripts import looks_like_transcript
 
 TEXT_ROLES = ("input", "output", "context", "references", "messages")
-LABEL_ROLES = ("label", "comment", "preferred")
+LABEL_ROLES = ("label", "comment", "preferred", "rater")
 MAPPED_ROLES = (*TEXT_ROLES, "a", "b", *LABEL_ROLES, "group", "id", "score_columns")
 _OUR_RESULTS = frozenset(("score", "reason", "error"))
 _EXAMPLES = 20
@@ -132,7 +132,7 @@ class Chooser:
         found = self.candidates(role, worst_tier, nested)
         if role == "input" and sorted(map(plain_name, found)) == ["input", "instruction"]:
             found.sort(key=plain_name, reverse=True)  # the Alpaca layout: an instruction, then what it applies to
-        elif len(found) > 1 and role != "comment":  # comments add up, so there is nothing to choose
+        elif len(found) > 1 and role not in ("comment", "rater"):  # comments add up, and any name tells raters apart
             raise self._ambiguous(role, found)
         if found:
             self.chosen[role] = found
@@ -161,7 +161,9 @@ class Chooser:
             # A column with a doubtful name, such as 'feedback', is the label only if it holds labels.
             flat = not examples or not all(isinstance(value, dict) for value in examples)
             return flat and (rank < 2 or (bool(examples) and all(map(could_be_label, examples))))
-        return role != "comment" or not any(isinstance(value, dict) for value in examples)
+        if role == "rater" and any(isinstance(value, list) and dict in map(type, value) for value in examples):
+            return False
+        return role not in ("comment", "rater") or not any(isinstance(value, dict) for value in examples)
 
 
 def resolve(
@@ -183,6 +185,7 @@ def resolve(
         if labels:
             chooser.detect("label") or chooser.detect("label", worst_tier=0, nested=True)
             chooser.detect("comment")
+            chooser.detect("rater")
     for role in ("context", "references", "group", "id"):
         chooser.detect(role)
 

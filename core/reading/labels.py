@@ -53,12 +53,13 @@ class _Number(NamedTuple):
     is_percent: bool = False
 
 
-def written_labels(cell: Any) -> list[Written]:
-    """The labels in a cell: none, one, or a list with one for each rater."""
+def written_labels(cell: Any) -> dict[int, Written]:
+    """The labels in a cell, by position: none, one, or a list with one for each rater."""
     if isinstance(cell, str) and cell[:1].isalnum():
-        return [cell]
+        return {0: cell}
     value = decoded(cell)
-    return [_written(item) for item in (value if isinstance(value, list | tuple) else [value]) if not is_blank(item)]
+    items = value if isinstance(value, list | tuple) else [value]
+    return {at: _written(item) for at, item in enumerate(items) if not is_blank(item)}
 
 
 def _written(value: Any) -> Written:
@@ -90,7 +91,7 @@ def means_unlabelled(label: Written) -> bool:
 
 def could_be_label(cell: Any) -> bool:
     try:
-        words = [plain_word(label) for label in written_labels(cell)]
+        words = [plain_word(label) for label in written_labels(cell).values()]
     except CellError:
         return False
     return all(_NO_LABEL.fullmatch(word) or _number(word) or _scale_of([word]) for word in words)
@@ -100,7 +101,7 @@ def read_score(cell: Any) -> float | None:
     """A number from a column of scores, or None where it is missing."""
     if isinstance(cell, float):
         return cell if math.isfinite(cell) else None
-    labels = written_labels(cell)
+    labels = list(written_labels(cell).values())
     if not labels or means_unlabelled(labels[0]):
         return None
     word = plain_word(labels[0])
@@ -146,6 +147,8 @@ class Scale:
         order = [plain_word(name) for name in options.label_order]
         words = {label: plain_word(label) for label in places}
         words = {label: word for label, word in words.items() if word in order or not _NO_LABEL.fullmatch(word)}
+        if options.skip_bad_labels:
+            words = _readable(words, order)
         values = _in_given_order(words, order, places) if order else _on_usual_scale(words, places, options.decimal)
         distinct = set(values.values())
         if not distinct:
@@ -154,6 +157,14 @@ class Scale:
             up = {label: (value == 1) != options.lower_is_better for label, value in values.items()}
             return cls({label: float(is_up) for label, is_up in up.items()}, "thumbs")
         return cls({label: 0 - v if options.lower_is_better else v for label, v in values.items()}, "numeric")
+
+
+def _readable(words: Mapping[Written, str], order: Sequence[str]) -> dict[Written, str]:
+    """The labels of the scale that holds most of them."""
+    numbers = {word for word in words.values() if _number(word)}
+    usual = [_ranked([level.split("|") for level in levels]).keys() for levels in _SCALES]
+    scales = [order] if order else [numbers, usual[0] | (numbers & {"-1", "0", "1"}), *usual]
+    return max(({label: word for label, word in words.items() if word in scale} for scale in scales), key=len)
 
 
 def _in_given_order(

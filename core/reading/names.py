@@ -9,6 +9,7 @@ _NOT_THE_OUTPUT = "expected|gold|golden|reference|ref|correct|true|truth|ideal|t
 _NOT_A_PERSON = "llm|judge|auto|model|ai|gpt[^_]*|predicted|pred|metric|machine|original|max|min|z|confidence"
 _NOT_A_PERSON += "|bleu|rouge[^_]*|bert|f1|similarity|retrieval|system|evaluator"
 _LABEL = "label|rating|score|thumbs?|grade|reward|verdict|vote|stars"
+_RATER = "rater|annotator|worker|reviewer|labell?er|grader"
 _OUTPUT = "output|response|answer|completion|generation|prediction|reply"
 _SIDE = rf"(model_)?({_OUTPUT}|summary|text|option|candidate|conversation|messages|trajectory)_?"
 
@@ -41,6 +42,7 @@ _TIERS = {
         "((human|user|rater|reviewer|annotator)_)?(notes?|remarks?)",
         "((human|user|rater)_)?feedback(_text)?|critique|justification|reason",
     ),
+    "rater": (f"({_RATER})_?id", f"({_RATER})s?|(rated|annotated|labell?ed|reviewed)_by", f"({_RATER})_(name|email)"),
     "group": ("group", "group_id", "conversation_id", "task_id", "thread_id", "session_id"),
     "id": ("id", "(row|example|sample|item|record)_id", "uuid|uid|idx"),
     "a": (f"chosen|chosen_response|a|{_SIDE}[a1]",),
@@ -52,8 +54,8 @@ ROLES = tuple(_TIERS)
 
 
 def bare_name(column: str) -> str:
-    """Without a bracketed suffix."""
-    return plain_name(re.sub(r"\s*[(\[].*[)\]]\s*$", "", column)) if len(column) < 80 else ""
+    """Without a bracketed suffix, or the prefix that Mechanical Turk gives a column."""
+    return plain_name(re.sub(r"^(Input|Answer)\.|\s*[(\[].*[)\]]\s*$", "", column)) if len(column) < 80 else ""
 
 
 @lru_cache(maxsize=8192)

@@ -15,17 +15,20 @@ from steelyard.core.reading.notes import Notes, listed
 from steelyard.core.reading.options import ReadOptions
 
 Fields = Mapping[str, Any]
-Rater = Callable[[Fields], tuple[list[Any], str]]  # a record's label cells, and its comment
+RatingsOf = Callable[[Fields], tuple[list[Rating], str]]  # a record's ratings, and its comment
 
 
 def _comments(cells: Iterable[Any]) -> str:
     return "\n".join(dict.fromkeys(text for cell in cells if (text := as_text(cell).strip())))
 
 
-def column_rater(labels: Sequence[str], comments: Sequence[str]) -> Rater:
-    def rate(record: Fields) -> tuple[list[Any], str]:
+def column_ratings(labels: Sequence[str], comments: Sequence[str], rater: str | None) -> RatingsOf:
+    """With no column that names the rater, each of several label columns is one."""
+
+    def rate(record: Fields) -> tuple[list[Rating], str]:
         comment = _comments(lookup(record, name) for name in comments) if comments else ""
-        return [lookup(record, name) for name in labels], comment
+        who = [lookup(record, rater)] * len(labels) if rater else labels if len(labels) > 1 else [None]
+        return [Rating(name, lookup(record, name), rater=one) for name, one in zip(labels, who, strict=False)], comment
 
     return rate
 
@@ -42,15 +45,15 @@ class NamedRatings:
         self._labels: set[tuple[str, bool]] = set()  # name, and whether by a person
         self._comments: list[str] = []
 
-    def __call__(self, record: Fields) -> tuple[list[Any], str]:
-        values, said = [], []
+    def __call__(self, record: Fields) -> tuple[list[Rating], str]:
+        ratings, said = [], []
         for rating in self._of(record):
             if (rating.name, rating.by_person) in self._labels:
-                values.append(rating.value)
+                ratings.append(rating)
                 said.append(rating.comment)
             elif rating.by_person and (rating.value is None or rating.name in self._comments):
                 said += [rating.value, rating.comment]
-        return values, _comments([*said, *(lookup(record, name) for name in self._comments)])
+        return ratings, _comments([*said, *(lookup(record, name) for name in self._comments)])
 
     def join(self, parts: Sequence[Part], records: Iterable[Fields], options: ReadOptions) -> None:
         """Attach the ratings of files that hold no text to the records that they point to."""
@@ -146,15 +149,15 @@ def _plain_ratings(part: Part, id_column: str, options: ReadOptions) -> Iterator
     chooser.recall("id", [id_column])
     chooser.take("label", options.label)
     chooser.recall("comment", options.comment)
+    chooser.take("rater", options.columns("rater"))
     if not chooser.detect("id"):
         raise InputError(f"{part.name} needs a column {id_column!r} to join its labels by. {chooser.available()}")
     if not chooser.detect("label"):
         raise InputError(f"{part.name} has no label column. Name it with --label. {chooser.available()}")
     chooser.detect("comment")
-    id_column, labels = chooser.chosen["id"][0], chooser.chosen["label"]
-    rate = column_rater(labels, chooser.chosen.get("comment", ()))
+    rater = chooser.chosen["rater"][0] if chooser.detect("rater") else None
+    rate = column_ratings(chooser.chosen["label"], chooser.chosen.get("comment", ()), rater)
     for entry in part.entries():
-        cells, comment = rate(entry.fields)
-        for name, cell in zip(labels, cells, strict=True):
-            if not is_blank(cell):
-                yield as_key(lookup(entry.fields, id_column)), Rating(name, cell, comment)
+        ratings, comment = rate(entry.fields)
+        key = as_key(lookup(entry.fields, chooser.chosen["id"][0]))
+        yield from ((key, rating._replace(comment=comment)) for rating in ratings if not is_blank(rating.value))

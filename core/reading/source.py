@@ -9,14 +9,14 @@ from typing import Any
 
 from steelyard.core.errors import InputError
 from steelyard.core.reading.building import build_pair, build_row, check_has_text, grouped, sides_meant
-from steelyard.core.reading.cells import CellError
+from steelyard.core.reading.cells import CellError, as_key, decoded, lookup
 from steelyard.core.reading.columns import MAPPED_ROLES, TEXT_ROLES, Chooser, Columns, is_winner_first, resolve
 from steelyard.core.reading.exports import Export, ratings_export, text_export
 from steelyard.core.reading.formats import Entry, Part, open_parts
 from steelyard.core.reading.labels import Scale, Written, written_labels
 from steelyard.core.reading.notes import Notes, Tally, listed
 from steelyard.core.reading.options import ReadOptions
-from steelyard.core.reading.ratings import NamedRatings, Rater, column_rater
+from steelyard.core.reading.ratings import NamedRatings, RatingsOf, column_ratings
 from steelyard.core.rows import LabelKind, Pair, Row
 
 _FIRST_LOOK = 200  # records read to find the columns when scoring; a column that appears later is added then
@@ -39,9 +39,11 @@ class Source:
         self.name, parts = open_parts(data, options, self.notes, rereadable=labels)
         self._parts, self._label_parts = self._text_and_labels(parts)
         self._export = self._common_export()
-        self._rater: Rater | None = None
+        self._ratings_of: RatingsOf | None = None
         self._scale = Scale({}, None)
         self._columns = Columns()
+        if labels and self._export and self._export.item_id:
+            self._parts = [_by_item(self.name, self._entries(), self._export)]
         for part in self._parts:
             for entry in part.entries() if labels else part.peek(_FIRST_LOOK):
                 self._see(entry)
@@ -75,7 +77,7 @@ class Source:
             record = self._text_of(entry)
             try:
                 check_has_text(record, self.mapping)
-                votes = [sides[vote] for vote in self._written(record)[0] if vote in sides]
+                votes = [sides[vote] for vote, _ in self._written(record)[0] if vote in sides]
                 yield build_pair(record, self.mapping, str(position), votes)
             except CellError as error:
                 raise InputError(f"{entry.place}: {error}") from None
@@ -157,29 +159,32 @@ class Source:
             wanted = [*options.label, *options.preferred]
             names = ratings.choose(map(self._text_of, self._entries()), wanted, options.comment)
             self.mapping = replace(mapping, preferred=names) if self.holds_pairs else replace(mapping, label=names)
-            self._rater = ratings
+            self._ratings_of = ratings
         elif mapping.label or mapping.preferred or mapping.comment:
-            self._rater = column_rater([*mapping.label, *mapping.preferred], mapping.comment)
+            self._ratings_of = column_ratings([*mapping.label, *mapping.preferred], mapping.comment, mapping.rater)
         if not self.holds_pairs:
             self._scale = Scale.fit(self._distinct_labels(), self.mapping)
             self.label_kind = self._scale.kind
 
-    def _written(self, record: Mapping[str, Any]) -> tuple[list[Written], str]:
-        cells, comment = self._rater(record) if self._rater else ([], "")
-        labels: list[Written] = []
-        for cell in cells:
-            labels += written_labels(cell)
+    def _written(self, record: Mapping[str, Any]) -> tuple[list[tuple[Written, str]], str]:
+        """Each label of a record with who gave it, and the comment. A list of labels may have a list of raters."""
+        ratings, comment = self._ratings_of(record) if self._ratings_of else ([], "")
+        labels: list[tuple[Written, str]] = []
+        for rating in ratings:
+            raters = decoded(rating.rater)
+            for at, label in written_labels(rating.value).items():
+                labels.append((label, as_key(lookup(raters, str(at)) if isinstance(raters, list) else raters)))
         return labels, comment
 
     def _distinct_labels(self) -> dict[Written, str]:
         """Each label as it is written, and where it first appears."""
         places: dict[Written, str] = {}
-        for entry in self._entries() if self._rater else ():
+        for entry in self._entries() if self._ratings_of else ():
             try:
                 labels, _ = self._written(self._text_of(entry))
             except CellError as error:
                 raise InputError(f"{entry.place}: {error}") from None
-            for label in labels:
+            for label, _ in labels:
                 places.setdefault(label, entry.place)
         return places
 
@@ -189,7 +194,8 @@ class Source:
             self._see(entry)
             self.mapping = self._resolve()
         written, comment = self._written(record)
-        ratings = [self._scale.values[label] for label in written if label in self._scale.values]
+        ratings = [self._scale.values[label] for label, _ in written if label in self._scale.values]
+        raters = tuple(rater for label, rater in written if label in self._scale.values)
         if len(ratings) < len(written):
             tally.count("A label such as N/A is read as no label", entry.place)
         label = sum(ratings) / len(ratings) if ratings else None
@@ -201,12 +207,22 @@ class Source:
             position,
             label=label,
             ratings=tuple(ratings) if len(ratings) > 1 else (),
+            raters=raters if any(raters) else (),
             comment=comment,
         )
         if not (row.output or row.messages or row.scores):
             check_has_text(record, self.mapping)
             tally.count("An empty output is kept, as empty text", entry.place)
         return row
+
+
+def _by_item(name: str, entries: Iterator[Entry], export: Export) -> Part:
+    """One entry for each item, with the item's text, and under `records` all of its own."""
+    items: dict[str, Entry] = {}
+    for place, fields, _ in entries:
+        new = Entry(place, export.text(fields) | {export.item_id: fields[export.item_id], "records": []})
+        items.setdefault(as_key(fields[export.item_id]), new).fields["records"].append(fields)
+    return Part(name, lambda: iter(items.values()))
 
 
 def open_rows(

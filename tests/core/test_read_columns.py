@@ -1,5 +1,6 @@
 import itertools
 import json
+from dataclasses import fields
 from pathlib import Path
 
 import numpy as np
@@ -7,7 +8,7 @@ import pandas as pd
 import pytest
 
 from steelyard.core.errors import InputError
-from steelyard.core.reading import ReadOptions, open_rows, read_table, row_from_fields
+from steelyard.core.reading import ColumnOptions, ReadOptions, open_rows, read_table, row_from_fields
 from steelyard.core.rows import Row
 
 UPSTREAM = Path(__file__).parents[3] / "shared/data/upstream"
@@ -28,6 +29,10 @@ def test_every_kind_of_object_gives_the_same_rows():
     examples = [dspy.Example(**record).with_inputs("question") for record in RECORDS]
     for data in (frame, frame.set_index("question"), frame.to_dict("list"), iter(RECORDS), examples, expected):
         assert read_table(data).rows == expected
+
+
+def test_the_typed_keywords_are_the_readers_options():
+    assert list(ColumnOptions.__annotations__) == [field.name for field in fields(ReadOptions)]
 
 
 def test_hugging_face_dataset():

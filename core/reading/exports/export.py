@@ -14,6 +14,7 @@ class Rating(NamedTuple):
     value: Any  # None for a comment on its own
     comment: Any = None
     by_person: bool = True
+    rater: Any = None
 
 
 @dataclass(frozen=True)
@@ -26,6 +27,7 @@ class Export:
     ratings: Callable[[Fields], Iterable[Rating]] = lambda record: ()
     trace: Callable[[Fields], tuple[Any, bool]] = lambda record: (None, False)  # its trace, and whether it is the root
     rates_last_reply: bool = False
+    item_id: str = ""  # where each rating has a record of its own: the column that the records of one item share
 
 
 @dataclass(frozen=True)

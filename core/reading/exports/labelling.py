@@ -1,8 +1,8 @@
-"""Tools in which people rate outputs: Label Studio, Argilla, Open WebUI and promptfoo."""
+"""Tools in which people rate outputs: Label Studio, Mechanical Turk, Argilla, Open WebUI and promptfoo."""
 
 import re
 from collections.abc import Iterator
-from itertools import chain, repeat
+from itertools import zip_longest
 from typing import Any
 
 from steelyard.core.reading.cells import as_text, first
@@ -13,11 +13,12 @@ def _label_studio_ratings(task: Fields) -> Iterator[Rating]:
     for annotation in list_at(task, "annotations"):
         if first(annotation, "was_cancelled"):
             continue
+        rater = first(annotation, "completed_by.id", "completed_by.email", "completed_by")
         for result in list_at(annotation, "result"):
             value = object_at(result, "value")
             typed = None if "start" in value else first(value, "text")  # a span's text is the output's, not the rater's
             rating = first(value, "rating", "choices", "number", "selected")
-            yield Rating(as_text(first(result, "from_name", "type")), rating, typed)
+            yield Rating(as_text(first(result, "from_name", "type")), rating, typed, rater=rater)
 
 
 LABEL_STUDIO = Export(
@@ -25,6 +26,35 @@ LABEL_STUDIO = Export(
     lambda task: bool(object_at(task, "data")) and isinstance(task.get("annotations"), list | str),
     lambda task: given(id=first(task, "id")) | object_at(task, "data"),
     _label_studio_ratings,
+)
+
+
+def _turk_answers(assignment: Fields) -> Iterator[tuple[str, Any]]:
+    """A form's radio buttons come as a true or false for each choice, in columns or in one cell of JSON."""
+    answers = {key: cell for key, cell in assignment.items() if key.startswith("Answer.")}
+    if form := object_at(answers, "Answer.taskAnswers.0"):
+        answers = {f"Answer.{key}": value for key, value in form.items()}
+    for name, value in answers.items():
+        if name.count(".") > 1 and str(value).lower() in ("true", "false"):
+            name, _, choice = name.rpartition(".")
+            value = {choice: str(value).lower() == "true"}
+        if isinstance(value, dict):
+            yield from ((name, choice) for choice, is_on in value.items() if is_on is True)
+        else:
+            yield name, value
+
+
+MECHANICAL_TURK = Export(
+    "Mechanical Turk",
+    lambda record: "HITId" in record and any(key.startswith("Answer.") for key in record),
+    lambda record: {key: cell for key, cell in record.items() if key.startswith("Input.")} | {"id": record["HITId"]},
+    lambda hit: [
+        Rating(name, value, rater=first(assignment, "WorkerId"))
+        for assignment in hit["records"]
+        if as_text(first(assignment, "AssignmentStatus")).lower() != "rejected"
+        for name, value in _turk_answers(assignment)
+    ],
+    item_id="HITId",
 )
 
 _ARGILLA_COLUMN = re.compile(r".+\.(responses(\.users|\.status)?|suggestion(\.score|\.agent)?)")
@@ -46,15 +76,14 @@ def _argilla_ratings(record: Fields) -> Iterator[Rating]:
     for question in responses:
         for response in list_at(responses, question):
             if first(response, "status") not in _UNFINISHED:
-                yield Rating(question, first(response, "value"))
+                yield Rating(question, first(response, "value"), rater=first(response, "user_id"))
     for question, suggestion in object_at(record, "suggestions").items():
         yield Rating(question, first(suggestion, "value"), by_person=False)
     for column in record:
         question, _, kind = column.rpartition(".")
         if question and kind == "responses":
-            statuses = chain(list_at(record, f"{column}.status"), repeat(None))
-            answers = zip(list_at(record, column), statuses, strict=False)
-            yield from (Rating(question, value) for value, status in answers if status not in _UNFINISHED)
+            answers = zip_longest(*(list_at(record, column + end) for end in ("", ".users", ".status")))
+            yield from (Rating(question, value, rater=who) for value, who, state in answers if state not in _UNFINISHED)
         elif question and kind == "suggestion":
             yield Rating(question, record[column], by_person=False)
 

@@ -31,7 +31,7 @@ def _langfuse_rating(score: Fields) -> Rating:
     # A category's number is 0 unless the score has a config that maps it.
     is_unmapped = kind == "CATEGORICAL" and not first(score, "configId")
     value = first(score, "stringValue", "value") if is_unmapped else first(score, "value", "stringValue")
-    return Rating(name, value, first(score, "comment"), by_person)
+    return Rating(name, value, first(score, "comment"), by_person, first(score, "authorUserId"))
 
 
 LANGFUSE = Export(

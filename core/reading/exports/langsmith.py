@@ -15,8 +15,8 @@ def _langsmith_text(run: Fields) -> dict[str, Any]:
 
 def _langsmith_rating(feedback: Fields) -> Rating:
     by_person = first(feedback, "feedback_source.type") not in ("model", "auto_eval", "evaluator")
-    value = first(feedback, "score", "value")
-    return Rating(as_text(first(feedback, "key")), value, first(feedback, "comment"), by_person)
+    value, rater = first(feedback, "score", "value"), first(feedback, "feedback_source.user_id")
+    return Rating(as_text(first(feedback, "key")), value, first(feedback, "comment"), by_person, rater)
 
 
 LANGSMITH = Export("LangSmith", lambda run: has(run, "run_type", "inputs"), _langsmith_text)

@@ -47,7 +47,7 @@ def _mlflow_ratings(record: Fields) -> Iterator[Rating]:
         if (value := first(assessment, "feedback.value")) is not None:
             by_person = first(assessment, "source.source_type") == "HUMAN"
             name = as_text(first(assessment, "assessment_name", "name"))
-            yield Rating(name, value, first(assessment, "rationale"), by_person)
+            yield Rating(name, value, first(assessment, "rationale"), by_person, first(assessment, "source.source_id"))
 
 
 def _is_mlflow(record: Fields) -> bool:

@@ -63,6 +63,7 @@ def _phoenix_rating(annotation: Fields) -> Rating:
         first(annotation, "result.score", "result.label"),
         first(annotation, "result.explanation"),
         by_person=first(annotation, "annotator_kind") == "HUMAN",
+        rater=first(annotation, "user_id"),
     )
 
 

@@ -53,7 +53,7 @@ def _entries(items: Iterable[Any]) -> Iterator[Entry]:
         place = f"row {number}"
         if isinstance(item, Row):
             fields = {name: value for name, value in asdict(item).items() if value not in ("", (), {}, None)}
-            fields.pop("ratings", None)
+            fields = {name: value for name, value in fields.items() if name not in ("ratings", "raters")}
             yield Entry(place, {"output": ""} | fields.pop("scores", {}) | fields, item)
             continue
         record = asdict(item) if is_dataclass(item) and not isinstance(item, type) else native(item)
