@@ -8,7 +8,7 @@ class SteelyardError(Exception):
 
 
 class InputError(SteelyardError, ValueError):
-    """The user's data, flags or credentials cannot be used as given."""
+    """The user's data, arguments or credentials cannot be used as given."""
 
     exit_code = 2
 

@@ -36,9 +36,9 @@ def write_lines(target: Path, records: Iterable[Mapping[str, Any]]) -> None:
 
 
 def check_writable(folder: Path) -> None:
-    """Refuse now an --out that would fail after the money is spent."""
+    """Refuse now an output folder that would fail after the money is spent."""
     existing = next(path for path in (folder, *folder.absolute().parents) if path.exists())
     if not existing.is_dir():
-        raise InputError(f"{existing} is a file. Give --out a folder.")
+        raise InputError(f"{existing} is a file. Give `out` a folder.")
     if not os.access(existing, os.W_OK | os.X_OK):
-        raise InputError(f"Cannot write to {existing}. Give --out another folder.")
+        raise InputError(f"Cannot write to {existing}. Give `out` another folder.")

@@ -52,8 +52,7 @@ def text_or_file(value: str, flag: str) -> str:
     if not value.startswith("@"):
         return value
     try:
-        raw = Path(value[1:]).expanduser().read_bytes()
-        return raw.decode("utf-16" if raw[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
+        return Path(value[1:]).expanduser().read_text(encoding="utf-8-sig")
     except OSError as error:
         raise InputError(f"Cannot read {value[1:]} ({error.strerror}). Give {flag} text, or @ and a file.") from error
     except UnicodeDecodeError as error:

@@ -44,7 +44,8 @@ class Budget:
 
     def charge(self, reserved: float, reply: Reply, price: Price | None) -> None:
         tokens = reply.prompt_tokens, reply.completion_tokens
-        self._record(Usage(0, *tokens, cost=price.of(*tokens, reply.cached_tokens) if price else None), price)
+        cost = price.of(*tokens, reply.cached_tokens) if price else None
+        self._record(Usage(0, *tokens, cost=cost, cached_tokens=reply.cached_tokens), price)
         self.release(reserved)
 
     def release(self, reserved: float, *, sent: bool = True, may_be_billed: bool = False) -> None:

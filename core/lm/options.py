@@ -2,11 +2,23 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, fields
-from typing import Any
+from typing import Any, TypedDict
 
 from steelyard.core.lm.connect import ModelChoice, connect, default_model, model_name
 from steelyard.core.lm.scheduled import ScheduledLM
 from steelyard.core.lm.scheduler import Scheduler
+
+
+class ModelOptions(TypedDict, total=False):
+    """The keywords of every function that calls a model. docs/providers.md explains them."""
+
+    api_base: str | None  # the model's endpoint, for a server of your own or a proxy
+    concurrency: int | None  # most calls at once
+    max_cost: float | None  # dollars
+    max_calls: int | None
+    price: tuple[float, float] | None  # dollars per million prompt and completion tokens
+    timeout: float | None  # seconds to wait for one reply
+    reasoning_effort: str | None  # none, minimal, low, medium, high or xhigh
 
 
 @dataclass(frozen=True)
@@ -18,6 +30,8 @@ class LMOptions:
     max_calls: int | None = None
     price: tuple[float, float] | None = None  # dollars per million prompt and completion tokens
     timeout: float | None = None
+    reasoning_effort: str | None = None
+    batch: bool = False
 
     @classmethod
     def take_from(cls, keywords: dict[str, Any]) -> "LMOptions":

@@ -16,6 +16,9 @@ class Usage:
     saved_calls: int = 0  # answered by the store, or by an identical call in flight
     saved_tokens: int = 0
     saved_cost: float | None = 0.0
+    cached_tokens: int = 0  # of the prompt tokens, those read from the provider's cache
+    cache_write_tokens: int = 0  # of the prompt tokens, those written to it
+    reasoning_tokens: int = 0  # of the completion tokens, those that the reply does not show
 
     @classmethod
     def of_call(cls, prompt_tokens: int, completion_tokens: int, price: Price | None, times: int = 1) -> "Usage":
