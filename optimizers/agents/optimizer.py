@@ -21,7 +21,7 @@ from steelyard.optimizers.agents.search import check_budget, learned_grade, sear
 from steelyard.optimizers.synthesis.settings import connect_writers
 from steelyard.programs.adapters import OptimizerAdapter
 from steelyard.programs.learned.metric import LearnedMetric
-from steelyard.programs.learned.reward import Source, check_fields
+from steelyard.programs.learned.runs import Source, check_fields
 
 REWARDS = ("learned", "verifier", "verifier-feedback")
 JOURNAL_FILE = "rollouts.jsonl"

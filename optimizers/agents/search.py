@@ -11,7 +11,8 @@ from steelyard.core.lm.failures import CallFailed
 from steelyard.core.lm.scheduled import ScheduledLM
 from steelyard.core.progress import counter
 from steelyard.optimizers.agents.subjects import Subject, prompts_of
-from steelyard.optimizers.compile.failures import Outcomes, instruction_proposer, quiet_optimizer
+from steelyard.optimizers.compile.failures import Outcomes
+from steelyard.optimizers.compile.gepa import run_gepa
 from steelyard.programs.learned.reward import Reward
 
 Grade = Callable[[dspy.Example, dspy.Prediction], dspy.Prediction]
@@ -73,40 +74,9 @@ def search(
     subject: Subject, grade: Grade, writer: ScheduledLM, rollouts: int, threads: int, seed: int, title: str
 ) -> Search:
     """GEPA keeps no checkpoint here. It is seeded, so a rerun takes the same path and the store answers along it."""
-    runs, proposals = Outcomes("rollouts"), Outcomes("requests for a new prompt")
-    scheduler = writer.scheduler
     with counter(title, rollouts, "rollout") as advance_to:
-
-        def metric(gold: Any, pred: Any, trace: Any = None, pred_name: Any = None, pred_trace: Any = None) -> Any:
-            advance_to(min(runs.total, rollouts))
-            with runs.counting(attempts=0), dspy.context(trace=None):
-                return grade(gold, pred)
-
-        def hopeless(state: Any) -> bool:
-            return bool(scheduler.stopped or runs.is_hopeless() or proposals.is_hopeless())
-
-        gepa = dspy.GEPA(
-            metric,
-            max_metric_calls=rollouts,
-            reflection_minibatch_size=MINIBATCH,
-            reflection_lm=writer,
-            instruction_proposer=instruction_proposer(writer, proposals),
-            num_threads=threads,
-            track_stats=True,
-            seed=seed,
-            gepa_kwargs={"stop_callbacks": [hopeless]},
+        student = Tagged(subject.program, Outcomes(""))
+        found = run_gepa(
+            student, subject.train, subject.validation, grade, writer, rollouts, threads, seed, progress=advance_to
         )
-        try:
-            with quiet_optimizer():
-                student = Tagged(subject.program.deepcopy(), runs)
-                best = gepa.compile(student, trainset=subject.train, valset=subject.validation)
-        finally:
-            scheduler.raise_if_stopped()
-            runs.check()
-            proposals.check()
-    found, curve = best.detailed_results, list[tuple[int, float]]()
-    for spent, score in zip(found.discovery_eval_counts, found.val_aggregate_scores, strict=True):
-        if not curve or score > curve[-1][1]:
-            curve += [(spent, earlier) for _, earlier in curve[-1:]] + [(spent, score)]
-    curve.append((max(runs.total, curve[-1][0]), curve[-1][1]))
-    return Search(best.program, curve, runs.total, len(runs.failures), proposals.total - len(proposals.failures))
+    return Search(found.program.program, found.curve, found.rollouts, found.failed, found.proposals)

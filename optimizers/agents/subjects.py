@@ -28,7 +28,8 @@ from steelyard.optimizers.agents.secrecy import blind_reward
 from steelyard.optimizers.compile.search import split_by_group
 from steelyard.programs.agent import Agent, SimulatedUser
 from steelyard.programs.judging.items import render
-from steelyard.programs.learned.reward import Reward, Source, row_of
+from steelyard.programs.learned.reward import Reward
+from steelyard.programs.learned.runs import Source, row_of
 
 Examples = list[dspy.Example]
 Verify = Callable[[dspy.Example, dspy.Prediction], tuple[float | None, str]]  # a score in 0-1, and feedback

@@ -1,10 +1,8 @@
-"""Running DSPy's optimisers quietly, and counting the failures that they swallow."""
+"""Counting the failures that DSPy's optimisers swallow."""
 
-import io
-import logging
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager, redirect_stderr, redirect_stdout
+from contextlib import contextmanager
 from typing import Any
 
 import dspy
@@ -12,9 +10,8 @@ from dspy.utils.exceptions import AdapterParseError
 
 from steelyard.core.errors import SteelyardError
 from steelyard.core.lm.failures import CallFailed
-from steelyard.core.lm.scheduled import ScheduledLM
+from steelyard.optimizers.compile.quiet import audible, quiet_optimizer  # noqa: F401
 from steelyard.programs.adapters import OptimizerAdapter
-from steelyard.programs.proposing.reflection import Reflector
 
 EXAMPLE_FAILURES = (CallFailed, AdapterParseError)
 
@@ -59,17 +56,19 @@ class Outcomes:
             sample = " ".join(str(self.failures[0]).split())[:300]
             raise MostlyFailed(
                 f"Nothing was optimised: {len(self.failures)} of {self.total} {self.what} failed; for example: "
-                f"{sample}. Fix that cause or use another model. Valid replies are stored."
+                f"{sample}. Fix that or use another model. The replies that worked are stored for the next run."
             )
 
 
 class Watched(dspy.Module):
+    """A program whose runs are counted."""
+
     def __init__(self, program: dspy.Module, outcomes: Outcomes) -> None:
         super().__init__()
         self.program, self.outcomes = program, outcomes
 
     def forward(self, **inputs: Any) -> dspy.Prediction:
-        with self.outcomes.counting():
+        with self.outcomes.counting(), audible():
             return self.program(**inputs)
 
 
@@ -85,30 +84,3 @@ class WatchedAdapter(OptimizerAdapter):
             return super().__call__(lm, lm_kwargs, signature, demos, inputs)
         with self.outcomes.counting():
             return super().__call__(lm, lm_kwargs, signature, demos, inputs)
-
-
-def instruction_proposer(writer: ScheduledLM, proposals: Outcomes) -> Any:
-    """For GEPA. DSPy's own asks for a long reply in a strict format, which a small local model seldom finishes."""
-    from dspy.teleprompt.gepa.instruction_proposal import InstructionProposer
-
-    def propose(
-        candidate: dict[str, str], reflective_dataset: dict[str, Any], components_to_update: list[str]
-    ) -> dict[str, str]:
-        with proposals.counting():
-            names = [name for name in components_to_update if name in reflective_dataset]
-            return {name: Reflector()(candidate[name], reflective_dataset[name]).new_instruction for name in names}
-
-    return propose if writer.info.kind == "local-chat" else InstructionProposer(adapter=WatchedAdapter(proposals))
-
-
-@contextmanager
-def quiet_optimizer() -> Iterator[None]:
-    """DSPy's optimisers print tables and bars and log whole prompts; Optuna's log level they change for good."""
-    levels = {name: logging.getLogger(name).level for name in ("dspy", "optuna")}
-    logging.getLogger("dspy").setLevel(logging.CRITICAL)
-    try:
-        with redirect_stdout(io.StringIO()), redirect_stderr(io.StringIO()):
-            yield
-    finally:
-        for name, level in levels.items():
-            logging.getLogger(name).setLevel(level)

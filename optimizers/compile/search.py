@@ -2,7 +2,6 @@
 
 import logging
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict, dataclass
 from typing import Any, Literal
 
@@ -11,17 +10,13 @@ import numpy as np
 
 from steelyard.core.errors import InputError
 from steelyard.core.lm.scheduled import ScheduledLM
+from steelyard.core.parallel import thread_pool
 from steelyard.core.progress import track
 from steelyard.core.stats.resampling import assign_folds
 from steelyard.core.stats.shares import paired_difference
-from steelyard.optimizers.compile.failures import (
-    EXAMPLE_FAILURES,
-    Outcomes,
-    Watched,
-    WatchedAdapter,
-    instruction_proposer,
-    quiet_optimizer,
-)
+from steelyard.optimizers.compile.failures import EXAMPLE_FAILURES, Outcomes, Watched, WatchedAdapter
+from steelyard.optimizers.compile.gepa import run_gepa
+from steelyard.optimizers.compile.quiet import audible, quiet_optimizer
 from steelyard.programs.adapters import OptimizerAdapter
 from steelyard.programs.learned.evaluation import SIGNIFICANCE
 
@@ -35,6 +30,7 @@ FEWEST_GROUPS = 6
 MOST_VALIDATION_EXAMPLES = 60
 DEFAULT_ROUNDS = 6
 EXAMPLES_PER_SUMMARY = 3
+GOOD_ENOUGH_FOR_A_DEMO = 0.75
 
 
 @dataclass(frozen=True)
@@ -159,45 +155,54 @@ def search_prompts(
     demos: int,
     rounds: int,
     seed: int,
+    *,
+    labeled_demos: int = 0,
+    trials: int | None = None,
+    auto: Literal["light", "medium", "heavy"] | None = None,
+    examples_per_summary: int = EXAMPLES_PER_SUMMARY,
 ) -> Any:
-    """The best program that the optimiser finds. It raises where DSPy would return the original after failures."""
-    runs, proposals = Outcomes("runs of the program"), Outcomes("requests for a new prompt")
-    student, adapter = Watched(program.deepcopy(), runs), WatchedAdapter(proposals)
+    """The best program that the optimiser finds. It raises where DSPy would return the original after failures.
 
-    def graded(gold: Any, pred: Any, trace: Any = None, pred_name: Any = None, pred_trace: Any = None) -> Any:
-        with runs.counting(attempts=0), dspy.context(trace=None):
-            score, feedback = metric(gold, pred)
-        return dspy.Prediction(score=score, feedback=feedback) if optimizer == "gepa" else score
-
-    shared = {"num_threads": 1 if lm.info.kind == "local-chat" else lm.scheduler.concurrency, "seed": seed}
-    options: dict[str, Any] = {}
+    The keywords are MIPROv2's. `auto` is DSPy's own preset, and takes the place of `rounds` and `trials`.
+    """
+    threads = 1 if lm.info.kind == "local-chat" else lm.scheduler.concurrency
     if optimizer == "gepa":
-        search = dspy.GEPA(
-            graded,
-            max_metric_calls=rounds * len(validation),
-            reflection_lm=writer,
-            instruction_proposer=instruction_proposer(writer, proposals),
-            **shared,
-        )
-    else:
-        search = dspy.MIPROv2(
-            graded,
-            prompt_model=writer,
-            task_model=lm,
-            auto=None,
-            num_candidates=rounds,
-            max_bootstrapped_demos=demos,
-            max_labeled_demos=0,
-            max_errors=len(train) + len(validation) + 1,
-            metric_threshold=0.75,
-            **shared,
-        )
-        # A trial that repeats a prompt is answered by the store, so extra trials only make sure that each is tried.
-        options = {"num_trials": 2 * rounds, "minibatch": False, "program_aware_proposer": False}
-        options |= {"view_data_batch_size": EXAMPLES_PER_SUMMARY}
+
+        def with_feedback(gold: dspy.Example, pred: dspy.Prediction) -> dspy.Prediction:
+            score, feedback = metric(gold, pred)
+            return dspy.Prediction(score=score, feedback=feedback)
+
+        budget = rounds * len(validation)
+        with dspy.context(lm=lm, adapter=OptimizerAdapter()):
+            return run_gepa(program, train, validation, with_feedback, writer, budget, threads, seed).program
+
+    runs, proposals = Outcomes("runs of the program"), Outcomes("requests for a new prompt")
+
+    def graded(gold: dspy.Example, pred: dspy.Prediction, trace: Any = None) -> float:
+        with runs.counting(attempts=0), audible(), dspy.context(trace=None):
+            return metric(gold, pred)[0]
+
+    mipro = dspy.MIPROv2(
+        graded,
+        prompt_model=writer,
+        task_model=lm,
+        auto=auto,
+        num_candidates=None if auto else rounds,
+        max_bootstrapped_demos=demos,
+        max_labeled_demos=labeled_demos,
+        max_errors=len(train) + len(validation) + 1,
+        metric_threshold=GOOD_ENOUGH_FOR_A_DEMO,
+        num_threads=threads,
+        seed=seed,
+    )
+    # A trial that repeats a prompt is answered by the store, so extra trials only make sure that each is tried.
+    effort = {} if auto else {"num_trials": trials or 2 * rounds, "minibatch": False, "program_aware_proposer": False}
     try:
-        with quiet_optimizer(), dspy.context(lm=lm, adapter=adapter):
-            return search.compile(student, trainset=train, valset=validation, **options).program
+        with quiet_optimizer(), dspy.context(lm=lm, adapter=WatchedAdapter(proposals)):
+            student = Watched(program.deepcopy(), runs)
+            return mipro.compile(
+                student, trainset=train, valset=validation, view_data_batch_size=examples_per_summary, **effort
+            ).program
     finally:
         lm.scheduler.raise_if_stopped()
         writer.scheduler.raise_if_stopped()
@@ -217,11 +222,8 @@ def _measure(
         except EXAMPLE_FAILURES:
             return None
 
-    pool = ThreadPoolExecutor(lm.scheduler.concurrency)
-    try:
+    with thread_pool(lm.scheduler.concurrency) as pool:
         scores = list(track(pool.map(score, examples), title, len(examples), unit="example"))
-    finally:
-        pool.shutdown(wait=False, cancel_futures=True)
     runs.check()
     return scores
 

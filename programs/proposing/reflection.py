@@ -1,5 +1,6 @@
-"""GEPA's step that writes a new prompt, made short and lenient enough for a small local model."""
+"""Writing a new prompt for GEPA: a step that a small local model can manage, and the rule for placeholders."""
 
+import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -11,6 +12,7 @@ from steelyard.programs.adapters import CheckedAdapter
 from steelyard.programs.judging.items import shorten
 
 _FIELD_CHARS = 450
+_PLACEHOLDER = re.compile(r"\{\{ *[\w.]+ *\}\}|\$?\{[\w.\[\]]*(?:![rsa])?(?::[^{}\s]*)?\}")  # {{ a }}, {a}, ${a}
 
 
 class Reflect(dspy.Signature):
@@ -36,6 +38,28 @@ class Reflector(dspy.Module):
         )
         with dspy.context(adapter=_PlainAdapter()):
             return self.reflect(instruction=instruction, runs="\n\n".join(shown))
+
+
+def placeholders(prompt: str) -> list[str]:
+    return list(dict.fromkeys(_PLACEHOLDER.findall(prompt)))
+
+
+def placeholder_rule(prompt: str) -> str:
+    """What to tell the model that rewrites `prompt`."""
+    if not (found := placeholders(prompt)):
+        return ""
+    return f"The instruction is a template for code to fill. Keep {', '.join(found)} exactly, and use no other braces."
+
+
+def with_placeholders_of(original: str, rewritten: str) -> str:
+    """`rewritten` with the original's placeholders and no others, so that the code which fills them still works."""
+    if not (wanted := placeholders(original)):
+        return rewritten
+    rewritten = _PLACEHOLDER.sub(lambda found: found[0] if found[0] in wanted else found[0].strip("${ }"), rewritten)
+    for line in original.splitlines():
+        if set(placeholders(line)) - set(placeholders(rewritten)):
+            rewritten += f"\n{line}"
+    return rewritten
 
 
 def _text(value: Any) -> str:

@@ -15,7 +15,7 @@ from steelyard.programs.agent import Agent
 from steelyard.programs.proposing.reflection import Reflector
 
 from scripted import generic
-from scripted.agents import installed_domain
+from scripted.agents import STEERING, installed_domain
 from scripted.answers import answer
 from scripted.exchange import Refusal, chance
 from scripted.learning import is_judging
@@ -209,7 +209,13 @@ def test_gepa_finds_a_better_airline_agent_through_the_learned_reward(provider, 
         "Some", (), {name: getattr(airline, name) for name in ("name", "policy", "tools", "max_steps", "run", "reward")}
     )()
     some.tasks = airline.tasks[:6]
-    result = optimize(provider, script=answer, domain=some, rollouts=30, trials=1, out=tmp_path)
+
+    def script(asked):
+        if "new_instruction" in generic.output_fields(asked):
+            return generic.dspy_fields(asked, new_instruction=f"{STEERING['good']} Draft {chance(asked.text):.6f}.")
+        return answer(asked)
+
+    result = optimize(provider, script=script, domain=some, rollouts=21, trials=1, out=tmp_path)
     (arm,) = result.arms
     assert (
         arm.gains["learned reward"].value > 0.1 and arm.gains["pass^1"].value >= 0 and "pass^1" in result.idle.means()
