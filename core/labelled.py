@@ -24,9 +24,12 @@ class TrainingSet:
 
 
 def read_labelled(data: Any, options: ReadOptions) -> Table:
-    """`read_table`, except that the pairs of `steelyard synthesize` always stay whole conversations."""
+    """`read_table`, for learning: outputs must differ, and synthesized pairs stay whole conversations."""
     if not (is_pair_file(data) and options == ReadOptions()):
-        return read_table(data, options)
+        table = read_table(data, options)
+        if table.sameness:
+            raise InputError(f"Nothing can be learned. {table.sameness}")
+        return table
     pairs = [record.to_pair() for record in read_pair_file(data)]
     return Table(str(data), [], pairs, None, options, [], [], f"{len(pairs):,} pairs")
 
@@ -34,7 +37,7 @@ def read_labelled(data: Any, options: ReadOptions) -> Table:
 def training_set(table: Table, more_pairs: Table | None = None) -> TrainingSet:
     """The labelled rows and pairs, or an `InputError` if nothing can be learned from them."""
     if more_pairs and not more_pairs.pairs:
-        raise InputError(f"{more_pairs.name} holds no pairs. Give --pairs a file with columns a, b and preferred.")
+        raise InputError(f"{more_pairs.name} holds no pairs. Give `pairs` a file with columns a, b and preferred.")
     pairs = [*table.pairs, *(more_pairs.pairs if more_pairs else ())]
     labelled = [pair for pair in pairs if pair.preferred]
     if table.pairs:
@@ -73,7 +76,7 @@ def _check_pairs(table: Table, pairs: Sequence[Pair]) -> None:
     if (decided := sum(pair.preferred != "tie" for pair in pairs)) < FEWEST_LABELS:
         raise InputError(
             f"Too few labels: {table.name} has {decided} pairs with a preferred side, and learning needs at least "
-            f"{FEWEST_LABELS}. Label more pairs, or name their column with --preferred."
+            f"{FEWEST_LABELS}. Label more pairs, or name their column with `preferred`."
         )
     if len({pair.group for pair in pairs}) == 1:
         raise InputError(f"The pairs of {table.name} form one group, so none can be held out. Add other inputs.")
@@ -82,7 +85,7 @@ def _check_pairs(table: Table, pairs: Sequence[Pair]) -> None:
 def _ratings(table: Table) -> TrainingSet:
     if not table.mapping.label:
         raise InputError(
-            f"{table.name} has no label column. Name it with --label COLUMN, or join labels with --labels-file FILE. "
+            f"{table.name} has no label column. Name it with `label`, or join labels with `labels_file`. "
             f"Its columns are {listed(table.columns, 30)}."
         )
     labelled = [row for row in table.rows if row.label is not None]
@@ -138,11 +141,11 @@ def _check_learnable(table: Table, rows: Sequence[Row], before_merging: int) -> 
     if len({row.label for row in rows}) == 1:
         raise InputError(
             f"Every label in {column} of {table.name} has the same value, so there is nothing to learn. "
-            "Rate some better and some worse outputs, or name another column with --label."
+            "Rate some better and some worse outputs, or name another column with `label`."
         )
     if len({row.group for row in rows}) == 1:
         cause = f"the same {table.mapping.group!r}" if table.mapping.group else "the same input"
         raise InputError(
             f"Every labelled row of {table.name} has {cause}, so they form one group and none can be held out. "
-            "Rate outputs for other inputs, or name a column that tells independent rows apart with --group."
+            "Rate outputs for other inputs, or name a column that tells independent rows apart with `group`."
         )

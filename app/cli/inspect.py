@@ -1,20 +1,17 @@
 """`steelyard inspect`: how a file is read."""
 
 import textwrap
-from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 import click
 
 from steelyard.cli.data_options import data_options
-from steelyard.cli.output import emit, json_option, table
+from steelyard.cli.output import emit, json_option, printable
 from steelyard.core.wording import several
 
 if TYPE_CHECKING:
     from steelyard.core.reading import ReadOptions
-    from steelyard.core.reading.summary import Summary
-
-_WIDTH = 96
+    from steelyard.inspection import Summary
 
 
 @click.command()
@@ -24,18 +21,18 @@ _WIDTH = 96
 def inspect(data: str, read_options: "ReadOptions", as_json: bool) -> None:
     """Show how DATA is read: its columns, labels and groups. No model is used.
 
-    DATA is a CSV, TSV, Excel, JSON, JSONL or Parquet file, a folder of them, or - for standard input.
+    The first row is shown as a judge will see it. DATA is a CSV, TSV, Excel, JSON, JSONL or Parquet file, an Inspect
+    log, a folder of them, or - for standard input.
     """
-    from steelyard.core.reading.summary import summarise
+    from steelyard.inspection import summarise
 
     summary = summarise(data, read_options)
-    sections = [
-        _counts(summary),
-        "Columns\n" + textwrap.indent(summary.source.describe(), "  "),
-        "First row\n" + table(list(_first_row(summary)), "  "),
-        "\n".join(f"Note: {note}" for note in summary.source.notes),
-    ]
-    emit(summary.to_dict(), "\n\n".join(filter(None, sections)), as_json)
+    columns = textwrap.indent(summary.source.describe(), "  ")
+    emit(summary.to_dict(), f"{_counts(summary)}\n\nColumns\n{columns}", as_json)
+    if not as_json:
+        click.echo(printable(_first_row(summary).expandtabs()))  # not through `emit`, which rewrites names as flags
+        if notes := summary.source.notes:
+            emit({}, "".join(f"\nNote: {note}" for note in notes), as_json)
 
 
 def _counts(summary: "Summary") -> str:
@@ -52,21 +49,23 @@ def _counts(summary: "Summary") -> str:
     return f"{counts}\n{summary.labels.total():,} labelled, {spread}."
 
 
-def _first_row(summary: "Summary") -> Iterator[tuple[str, str]]:
-    row = summary.first[0]
-    outputs = zip(("a", "b") if summary.source.holds_pairs else ("output",), summary.first, strict=True)
-    calls = sum(len(turn.tool_calls) for turn in row.messages)
-    texts = {
-        "id": row.id.removesuffix(":a") if summary.source.holds_pairs else row.id,
-        "messages": f"{several(len(row.messages), 'turn')}, {several(calls, 'tool call')}" if row.messages else "",
-        "input": row.input,
-        "context": row.context,
-        **{name: side.output or "(empty)" for name, side in outputs},
-        "references": " | ".join(row.references),
-        "label": "" if row.label is None else f"{row.label:.4g}",
-        "comment": row.comment,
+def _first_row(summary: "Summary") -> str:
+    from steelyard.programs.judging.items import render
+    from steelyard.programs.judging.judges import ITEM_CHARS
+
+    first = summary.first[0]
+    titles = ("Side a of the first pair", "Side b") if summary.source.holds_pairs else ("The first row",)
+    shown = [
+        f"\n{title}, as a judge sees it\n{render(row, ITEM_CHARS).text}"
+        for title, row in zip(titles, summary.first, strict=True)
+    ]
+    label = "" if first.label is None else f"{first.label:.4g}"
+    rest = {
+        "id": first.id.removesuffix(":a"),
+        "label": label,
+        "raters": ", ".join(first.raters),
+        "comment": first.comment,
     }
-    for name, text in texts.items():
-        line = "".join(c if c.isprintable() else " " for c in text[: _WIDTH + 1])  # no terminal codes from the data
-        if line:
-            yield name, line if len(line) <= _WIDTH else f"{line[: _WIDTH - 3]}..."
+    return "\n".join(
+        [*shown, "\nNot shown as part of the row", *(f"  {name:<7}  {text}" for name, text in rest.items() if text)]
+    )

@@ -1,27 +1,20 @@
 """One record and a mapping, made into a `Row` or a `Pair`."""
 
 import hashlib
-from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import Any, Literal
+from typing import Any
 
-from steelyard.core.errors import InputError
-from steelyard.core.reading.cells import ABSENT, CellError, as_key, as_passages, as_text, lookup
-from steelyard.core.reading.columns import is_winner_first
-from steelyard.core.reading.labels import Written, means_unlabelled, plain_word, read_score
+from steelyard.core.reading.cells import ABSENT, CellError, as_key, as_passages, as_text, decoded, lookup
+from steelyard.core.reading.labels import read_score
+from steelyard.core.reading.names import is_winner_first
 from steelyard.core.reading.notes import listed
 from steelyard.core.reading.options import ReadOptions
 from steelyard.core.reading.transcripts import Turns, read_transcript, transcript_in
+from steelyard.core.reading.votes import Side, majority
 from steelyard.core.rows import Message, Pair, Row
 
-Side = Literal["a", "b", "tie"]
 Fields = Mapping[str, Any]
-_SIDE_WORDS: dict[str, Side] = {
-    **dict.fromkeys(("a", "model a", "response a", "left", "first"), "a"),
-    **dict.fromkeys(("b", "model b", "response b", "right", "second"), "b"),
-    **dict.fromkeys(("tie", "tie (bothbad)", "both bad", "draw", "equal", "same", "both", "neither"), "tie"),
-}
 
 
 def digest(text: str) -> str:
@@ -30,10 +23,7 @@ def digest(text: str) -> str:
 
 def default_group(*texts: str) -> str:
     """Rows with one input are one group. With no input, the next text that the row has stands in for it."""
-    for text in texts:
-        if text.strip():
-            return digest(text)
-    return ""
+    return next((digest(text) for text in texts if text.strip()), "")
 
 
 def grouped(row: Row) -> Row:
@@ -50,8 +40,11 @@ def build_row(record: Fields, mapping: ReadOptions, position: str, **labelled: A
     if mapping.messages and (turns := read_transcript(lookup(record, mapping.messages))):
         row = _conversation_row(record, mapping, turns, reply, rest)
         return grouped(row) if position else row
-    asked = _input_text(record, mapping.input)
-    replied = as_text(reply) if isinstance(reply, str) else _reply_text(reply)
+    if not position and isinstance(reply, str):  # straight from a model, which must not hide text from its judge
+        return Row(input=_input_text(record, mapping.input), output=as_text(reply), **rest)
+    if len(turns := _listed_turns(record, mapping.input, reply)) > 2:
+        return grouped(Row.from_messages(turns, last_reply=mapping.last_reply, **rest))
+    asked, replied = _exchange(_input_text(record, mapping.input), reply, turns)
     if position and not rest.get("group"):
         rest["group"] = default_group(asked, rest.get("context", ""), replied, rest["id"])
     return Row(input=asked, output=replied, **rest)
@@ -73,25 +66,35 @@ def _shared_fields(record: Fields, mapping: ReadOptions, position: str) -> dict[
 
 
 def _input_text(record: Fields, columns: Sequence[str]) -> str:
-    texts = []
-    for name in columns:
-        cell = lookup(record, name)
-        turns = transcript_in(cell)
-        if not turns:
-            texts.append(as_text(cell))
-        elif len(turns) == 1 and turns[0].role == "user":
-            texts.append(turns[0].content)
-        else:
-            texts.append("\n".join(map(str, turns)))
-    return "\n\n".join(filter(None, texts))
+    cells = (lookup(record, name) for name in columns)
+    return "\n\n".join(filter(None, (_prompt_text(transcript_in(cell)) or as_text(cell) for cell in cells)))
 
 
-def _reply_text(cell: Any) -> str:
-    """An output that is not a string: a chat message or several, or any other value."""
-    turns = transcript_in(cell)
-    if len(turns) == 1 and turns[0].role == "assistant":
-        return Row.from_messages(turns, last_reply=True).output
-    return "\n".join(map(str, turns)) or as_text(cell)
+def _prompt_text(turns: Turns) -> str:
+    return turns[0].content if len(turns) == 1 and turns[0].role == "user" else "\n".join(map(str, turns))
+
+
+def _listed_turns(record: Fields, prompt_columns: Sequence[str], reply: Any) -> Turns:
+    """A list of prompts beside an equally long list of replies is a conversation."""
+    if len(prompt_columns) != 1 or not isinstance(replies := decoded(reply), list):
+        return ()
+    prompts = decoded(lookup(record, prompt_columns[0]))
+    if not isinstance(prompts, list) or len(prompts) != len(replies) or not all(isinstance(p, str) for p in prompts):
+        return ()
+    said = zip(map(as_text, prompts), (_exchange("", reply)[1] for reply in replies), strict=True)
+    return tuple(turn for asked, replied in said for turn in (Message("user", asked), Message("assistant", replied)))
+
+
+def _exchange(asked: str, reply: Any, listed_turns: Turns = ()) -> tuple[str, str]:
+    """The input and the output, where the output's cell may hold a message, several, or the whole conversation."""
+    if not (turns := listed_turns or transcript_in(reply)):
+        return asked, as_text(reply)
+    if len(turns) > 1 and all(turn.role in ("assistant", "tool") for turn in turns):
+        return asked, "\n".join(map(str, turns))
+    last = max((at for at, turn in enumerate(turns) if turn.role == "assistant"), default=len(turns))
+    history = _prompt_text(turns[:last])
+    history = history if listed_turns or asked in history else asked if history in asked else f"{asked}\n\n{history}"
+    return history, Row.from_messages(turns, last_reply=True).output
 
 
 def _conversation_row(record: Fields, mapping: ReadOptions, turns: Turns, reply: Any, rest: Fields) -> Row:
@@ -101,7 +104,7 @@ def _conversation_row(record: Fields, mapping: ReadOptions, turns: Turns, reply:
     row = Row.from_messages(turns, last_reply=mapping.last_reply, **rest)
     if reply is ABSENT:
         return row
-    text = _reply_text(reply)
+    text = _exchange("", reply)[1]
     if turns[-1].role == "assistant" and text in ("", turns[-1].content, row.output):
         return row
     # The conversation is only the prompt, and the output column holds the reply to it.
@@ -114,7 +117,7 @@ def build_pair(record: Fields, mapping: ReadOptions, position: str, votes: Seque
     a, b = _sides(record, mapping, cells, rest)
     asked = next((turn.content for turn in a.messages if turn.role == "user"), a.input)
     group = a.group or digest(asked or "".join(sorted((a.output, b.output))))
-    preferred = _majority(votes)
+    preferred = majority(votes)
     if is_winner_first(mapping.a) and not mapping.preferred:
         # Were the winner always first, a judge that always says "first" would be perfect.
         swap = int(digest(a.output + b.output), 16) % 2
@@ -132,39 +135,17 @@ def build_pair(record: Fields, mapping: ReadOptions, position: str, votes: Seque
 def _sides(record: Fields, mapping: ReadOptions, cells: Sequence[Any], rest: Fields) -> list[Row]:
     prompt_columns = [mapping.messages] if mapping.messages else mapping.input
     asked = _input_text(record, prompt_columns)
-    sides = [transcript_in(cell) for cell in cells]
+    in_lists = [_listed_turns(record, prompt_columns, cell) for cell in cells]
+    sides = [turns if len(turns) > 2 else transcript_in(cell) for cell, turns in zip(cells, in_lists, strict=True)]
     if not all(sides):
-        return [Row(input=asked, output=_reply_text(cell), **rest) for cell in cells]
+        return [
+            replace(Row(*_exchange(asked, cell, turns)), **rest) for cell, turns in zip(cells, in_lists, strict=True)
+        ]
     prompt = transcript_in(lookup(record, prompt_columns[0])) if len(prompt_columns) == 1 else ()
     prompt = prompt or ((Message("user", asked),) if asked else ())
     sides = [turns if any(turn.role == "user" for turn in turns) else prompt + turns for turns in sides]
     only_replies_differ = sides[0][:-1] == sides[1][:-1] and all(turns[-1].role == "assistant" for turns in sides)
     return [Row.from_messages(turns, last_reply=mapping.last_reply or only_replies_differ, **rest) for turns in sides]
-
-
-def _majority(votes: Sequence[Side]) -> Side | None:
-    leaders = Counter(votes).most_common(2)
-    if len(leaders) == 2 and leaders[0][1] == leaders[1][1]:
-        return "tie"
-    return leaders[0][0] if leaders else None
-
-
-def sides_meant(places: Mapping[Written, str], mapping: ReadOptions) -> dict[Written, Side]:
-    """The side that each distinct vote names. `places` says where each first appears."""
-    words = {vote: plain_word(vote).removesuffix(".0") for vote in places if not means_unlabelled(vote)}
-    sides: tuple[Side, ...] = ("a", "b", "tie")
-    if mapping.label_order:
-        known = dict(zip(map(plain_word, mapping.label_order), sides, strict=False))
-    else:
-        known = _SIDE_WORDS | dict(zip((plain_word(mapping.a or ""), plain_word(mapping.b or "")), sides, strict=False))
-        if "2" in words.values():  # with only 0 and 1, either could be the first side
-            known |= dict(zip("120", sides, strict=True))
-    if unknown := [vote for vote, word in words.items() if word not in known]:
-        raise InputError(
-            f"{places[unknown[0]]}: it is not known which side {listed(map(plain_word, unknown))} prefers. Give the "
-            "values that mean a, b and a tie, in that order, with --label-order."
-        )
-    return {vote: known[word] for vote, word in words.items()}
 
 
 def check_has_text(record: Fields, mapping: ReadOptions) -> None:
@@ -173,5 +154,5 @@ def check_has_text(record: Fields, mapping: ReadOptions) -> None:
     if all(lookup(record, name) is ABSENT for name in names):
         raise CellError(
             f"the row has none of {listed(names)}, only {listed(record) or 'nothing'}. Correct or remove it; if its "
-            "file holds only labels, give that with --labels-file."
+            "file holds only labels, give that with `labels_file`."
         )

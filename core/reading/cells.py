@@ -6,6 +6,7 @@ import re
 import unicodedata
 import warnings
 from collections.abc import Mapping
+from contextlib import suppress
 from functools import lru_cache
 from typing import Any
 
@@ -46,11 +47,19 @@ def native(value: Any) -> Any:
     return value.model_dump() if hasattr(value, "model_dump") else value
 
 
+def unquoted(value: Any) -> Any:
+    """The text that a cell holds as a JSON string; anything else as it is."""
+    if isinstance(value, str) and value.startswith('"'):
+        with suppress(ValueError):
+            return json.loads(value)
+    return value
+
+
 def decoded(value: Any) -> Any:
-    """The list or object that a cell holds as JSON or as a Python literal; anything else as it is."""
+    """The list or object that a cell holds as JSON, even twice over, or as a Python literal; else the cell."""
     if not isinstance(value, str):
         return native(value)
-    text = value.strip()
+    text = unquoted(value.strip())
     if text[:1] + text[-1:] not in ("[]", "{}"):
         return value
     try:

@@ -9,7 +9,7 @@ from typing import Any
 from steelyard.core.errors import InputError
 from steelyard.core.reading.cells import ABSENT, is_blank, lookup, plain_name
 from steelyard.core.reading.labels import could_be_label
-from steelyard.core.reading.names import bare_name, tier
+from steelyard.core.reading.names import bare_name, is_winner_first, side_flagged, tier
 from steelyard.core.reading.notes import listed
 from steelyard.core.reading.options import ReadOptions, takes_several
 from steelyard.core.reading.transcripts import looks_like_transcript
@@ -75,10 +75,6 @@ class Columns:
         return [name for part in parts for name in part] if all(parts) else []
 
 
-def flag(role: str) -> str:
-    return "--" + role.replace("_", "-")
-
-
 class Chooser:
     """Gives each role its columns, and no column two roles by detection."""
 
@@ -100,10 +96,10 @@ class Chooser:
             if not (matches := self.columns.find(name)):
                 close = get_close_matches(name, self.columns.examples, 1)
                 hint = f" Did you mean {close[0]!r}?" if close else ""
-                raise InputError(f"{self.name} has no column {name!r} for {flag(role)}.{hint} {self.available()}")
+                raise InputError(f"{self.name} has no column {name!r} for `{role}`.{hint} {self.available()}")
             found += matches
         if len(found) > 1 and not takes_several(role):
-            raise InputError(f"{flag(role)} takes one column, but {self.name} has {listed(found)}. Name one.")
+            raise InputError(f"`{role}` takes one column, but {self.name} has {listed(found)}. Name one.")
         if found:
             self.chosen[role] = list(dict.fromkeys(found))
             self._named += found
@@ -132,7 +128,7 @@ class Chooser:
         found = self.candidates(role, worst_tier, nested)
         if role == "input" and sorted(map(plain_name, found)) == ["input", "instruction"]:
             found.sort(key=plain_name, reverse=True)  # the Alpaca layout: an instruction, then what it applies to
-        elif len(found) > 1 and role not in ("comment", "rater"):  # comments add up, and any name tells raters apart
+        elif len(found) > 1 and role not in ("comment", "rater") and not all(map(side_flagged, found)):
             raise self._ambiguous(role, found)
         if found:
             self.chosen[role] = found
@@ -143,10 +139,10 @@ class Chooser:
 
     def _ambiguous(self, role: str, found: Sequence[str]) -> InputError:
         noun = "preference" if role == "preferred" else role
-        repeat = ", or repeat it if they are several raters" if role in LABEL_ROLES else ", or repeat it to use several"
+        several = ", or several if each is a rater" if role in LABEL_ROLES else ", or several to use them all"
         return InputError(
             f"{self.name} has several columns that could be the {noun}: {listed(found)}. "
-            f"Choose with {flag(role)} COLUMN{repeat if takes_several(role) else ''}."
+            f"Name one with `{role}`{several if takes_several(role) else ''}."
         )
 
     def _is_free(self, path: str) -> bool:
@@ -213,16 +209,12 @@ def _holds_pairs(chooser: Chooser) -> bool:
 
 def _detect_pairs(chooser: Chooser, labels: bool) -> None:
     if not (chooser.detect("a") and chooser.detect("b")):
-        raise InputError(f"A pair has two sides: give both --a and --b. {chooser.available()}")
+        raise InputError(f"A pair has two sides: give both `a` and `b`. {chooser.available()}")
     chooser.detect("input") or chooser.detect("messages")
     if "label" in chooser.chosen:
         chooser.chosen.setdefault("preferred", chooser.chosen.pop("label"))
     if labels and not is_winner_first(chooser.chosen["a"][0]):
         chooser.detect("preferred")
-
-
-def is_winner_first(a_column: str | None) -> bool:
-    return plain_name(a_column or "").startswith("chosen")
 
 
 def _detect_text(chooser: Chooser) -> None:
@@ -234,6 +226,6 @@ def _detect_text(chooser: Chooser) -> None:
         chooser.detect("input") or chooser.detect("input", worst_tier=0, nested=True)
     elif not chooser.detect("messages", nested=True) and "score_columns" not in chooser.chosen:
         raise InputError(
-            f"{chooser.name} has no column that looks like the output to rate. Name it with --output COLUMN, or a "
-            f"conversation with --messages COLUMN. {chooser.available()}"
+            f"{chooser.name} has no column that looks like the output to rate. Name it with `output`, or a "
+            f"conversation with `messages`. {chooser.available()}"
         )

@@ -43,6 +43,7 @@ _NUMBER = re.compile(
     rf"(?P<value>{_DIGITS}) ?(?:(?P<percent>%)|(?:/|out of|of) ?(?P<top>\d+(?:\.\d+)?))?"
     r"(?: ?(?:stars?|points?|pts)| ?[-–:=] ?[^\W\d][\D]*| ?\(\D+\))?"
 )
+_MONEY = re.compile(r"(us)?[$€£¥₹] ?[\d.,]+|[\d.,]+ ?([$€£¥₹]|usd|eur|gbp)")
 _STARS = re.compile("([★⭐]*)☆*")
 _EMOJI_MODIFIERS = dict.fromkeys([0xFE0F, 0x200B, 0xFEFF, *range(0x1F3FB, 0x1F400)])
 
@@ -75,7 +76,7 @@ def _written(value: Any) -> Written:
         raise CellError(
             f"the label is the date {value}. A spreadsheet turns 4/5 into one: format the column as text and retype it."
         )
-    raise CellError(f"the label {listed([value])} is not a number or a word. Give the path to one with --label.")
+    raise CellError(f"the label {listed([value])} is not a number or a word. Give the path to one with `label`.")
 
 
 def plain_word(label: Written) -> str:
@@ -147,6 +148,10 @@ class Scale:
         order = [plain_word(name) for name in options.label_order]
         words = {label: plain_word(label) for label in places}
         words = {label: word for label, word in words.items() if word in order or not _NO_LABEL.fullmatch(word)}
+        if money := [label for label, word in words.items() if not order and _MONEY.fullmatch(word)]:
+            raise InputError(
+                f"{places[money[0]]}: the label {money[0]!r} is money. Name the ratings' column with `label`."
+            )
         if options.skip_bad_labels:
             words = _readable(words, order)
         values = _in_given_order(words, order, places) if order else _on_usual_scale(words, places, options.decimal)
@@ -164,17 +169,19 @@ def _readable(words: Mapping[Written, str], order: Sequence[str]) -> dict[Writte
     numbers = {word for word in words.values() if _number(word)}
     usual = [_ranked([level.split("|") for level in levels]).keys() for levels in _SCALES]
     scales = [order] if order else [numbers, usual[0] | (numbers & {"-1", "0", "1"}), *usual]
-    return max(({label: word for label, word in words.items() if word in scale} for scale in scales), key=len)
+    return max(({label: word for label, word in words.items() if word in scale} for scale in scales), key=len) or dict(
+        words
+    )
 
 
 def _in_given_order(
     words: Mapping[Written, str], order: Sequence[str], places: Mapping[Written, str]
 ) -> dict[Written, float]:
     if len(order) < 2 or len(set(order)) < len(order):
-        raise InputError("--label-order needs two or more different labels, worst first, such as 'bad,fine,great'.")
+        raise InputError("`label_order` needs two or more different labels, worst first, such as 'bad,fine,great'.")
     ranks = _ranked([[word] for word in order])
     if unknown := [label for label, word in words.items() if word not in ranks]:
-        raise InputError(f"{places[unknown[0]]}: --label-order lacks {listed(unknown)}. List every label, worst first.")
+        raise InputError(f"{places[unknown[0]]}: `label_order` lacks {listed(unknown)}. List them all, worst first.")
     return {label: ranks[word] for label, word in words.items()}
 
 
@@ -192,13 +199,13 @@ def _on_usual_scale(
         return {label: float(v == 1) for label, v in values.items()} | {label: scale[w] for label, w in named.items()}
     if values:
         raise InputError(
-            f"{places[next(iter(named))]}: the labels are numbers, except {listed(named)}. Correct or clear those, or "
-            "list every label, worst first, with --label-order."
+            f"{places[next(iter(named))]}: the labels are numbers, except {listed(named)}. Correct those, or leave "
+            "their rows unlabelled with `skip_bad_labels`."
         )
     odd = next((label for label, word in named.items() if not _scale_of([word])), next(iter(named)))
     raise InputError(
         f"{places[odd]}: the order of the labels {listed(dict.fromkeys(named.values()))} is not known. List them, "
-        "worst first, with --label-order 'worst,middle,best', or name another column with --label."
+        "worst first, with `label_order`, leave out stray ones with `skip_bad_labels`, or give another `label`."
     )
 
 
@@ -213,7 +220,7 @@ def _without_thousands(
     if with_comma and all(re.match(r"[+-]?[1-9]\d{0,2},\d{3}\b", words[label]) for label in with_comma):
         raise InputError(
             f"{places[with_comma[0]]}: the comma in the label {with_comma[0]!r} could mark decimals or thousands. "
-            "Say which with --decimal , or --decimal ."
+            "Give `decimal` the decimal mark: ',' or '.'."
         )
     return words
 

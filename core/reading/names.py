@@ -11,7 +11,12 @@ _NOT_A_PERSON += "|bleu|rouge[^_]*|bert|f1|similarity|retrieval|system|evaluator
 _LABEL = "label|rating|score|thumbs?|grade|reward|verdict|vote|stars"
 _RATER = "rater|annotator|worker|reviewer|labell?er|grader"
 _OUTPUT = "output|response|answer|completion|generation|prediction|reply"
-_SIDE = rf"(model_)?({_OUTPUT}|summary|text|option|candidate|conversation|messages|trajectory)_?"
+_TEXT = f"({_OUTPUT}|summary|text|option|candidate|conversation|messages|trajectory)"
+_SIDE = f"(model_)?{_TEXT}_?"
+_WINNER = "chosen|preferred|accepted|winner|winning|better|good"
+_LOSER = "rejected|(non_?|not_|dis|un|less_)preferred|loser|losing|worse|bad"
+_WINS, _ONE = "(is_)?(winner|wins?|won|better|preferred)", f"((model|{_TEXT})_?[ab12]|[ab])"
+_WINNER_FLAG = re.compile(f"{_WINS}_{_ONE}|{_ONE}_{_WINS}|((winner|is)_)?(tie|draw)")  # a column of 0 and 1 for a side
 
 _TIERS = {
     "input": (
@@ -44,10 +49,15 @@ _TIERS = {
     ),
     "rater": (f"({_RATER})_?id", f"({_RATER})s?|(rated|annotated|labell?ed|reviewed)_by", f"({_RATER})_(name|email)"),
     "group": ("group", "group_id", "conversation_id", "task_id", "thread_id", "session_id"),
-    "id": ("id", "(row|example|sample|item|record)_id", "uuid|uid|idx"),
-    "a": (f"chosen|chosen_response|a|{_SIDE}[a1]",),
-    "b": (f"rejected|rejected_response|b|{_SIDE}[b2]",),
-    "preferred": ("preferred|preference|winner|better|choice", "label|vote|verdict", "(rater|annotator|vote)_?[0-9]+"),
+    "id": ("id", "(row|example|sample|item|record)_id", "uuid|uid|idx|hitid"),
+    "a": (f"chosen|chosen_response|a|{_SIDE}[a1]", f"({_TEXT}_)?({_WINNER})(_{_TEXT})?"),
+    "b": (f"rejected|rejected_response|b|{_SIDE}[b2]", f"({_TEXT}_)?({_LOSER})(_{_TEXT})?"),
+    "preferred": (
+        "((human|overall|user)_)?(preferred|preference|winner|better|choice)",
+        "label|vote|verdict",
+        _WINNER_FLAG.pattern,
+        "(rater|annotator|vote)_?[0-9]+",
+    ),
 }
 _PATTERNS = {role: tuple(map(re.compile, tiers)) for role, tiers in _TIERS.items()}
 ROLES = tuple(_TIERS)
@@ -63,6 +73,18 @@ def tier(role: str, column: str) -> int | None:
     """How usual this name is for the role: 0 is most, and None is not at all. 'Rating (1-5)' counts as 'rating'."""
     name = bare_name(column)
     return next((rank for rank, pattern in enumerate(_PATTERNS[role]) if pattern.fullmatch(name)), None)
+
+
+def is_winner_first(a_column: str | None) -> bool:
+    return bool(re.match(f"({_TEXT}_)?({_WINNER})", plain_name(a_column or "")))
+
+
+@lru_cache(maxsize=256)
+def side_flagged(column: str) -> str | None:
+    """The side that a column such as 'winner_model_a' marks as the better one."""
+    if not _WINNER_FLAG.fullmatch(name := bare_name(column)):
+        return None
+    return {"a": "a", "1": "a", "b": "b", "2": "b"}.get(re.sub(f"_?{_WINS}_?", "", name)[-1], "tie")
 
 
 def is_usual(column: str) -> bool:

@@ -78,7 +78,11 @@ class ReadOptions:
         if self.labels_file is not None:
             object.__setattr__(self, "labels_file", os.fspath(self.labels_file))
         if self.decimal not in (None, ".", ","):
-            raise InputError(f"--decimal is '.' or ',', not {self.decimal!r}.")
+            raise InputError(f"`decimal` is '.' or ',', not {self.decimal!r}.")
+        try:
+            "".encode(self.encoding or "utf-8")
+        except LookupError:
+            raise InputError(f"{self.encoding!r} is not an encoding. Try utf-8 or cp1252 for `encoding`.") from None
 
     @classmethod
     def of(cls, options: Mapping[str, Any]) -> "ReadOptions":

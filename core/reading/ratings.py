@@ -10,11 +10,12 @@ from steelyard.core.reading.columns import Chooser, Columns
 from steelyard.core.reading.exports import Export, Rating, ratings_export
 from steelyard.core.reading.formats import Part
 from steelyard.core.reading.labels import could_be_label
-from steelyard.core.reading.names import tier
+from steelyard.core.reading.names import side_flagged, tier
 from steelyard.core.reading.notes import Notes, listed
 from steelyard.core.reading.options import ReadOptions
 
 Fields = Mapping[str, Any]
+_Kind = tuple[str, bool | None]  # a rating's name, and whether a person gave it
 RatingsOf = Callable[[Fields], tuple[list[Rating], str]]  # a record's ratings, and its comment
 
 
@@ -24,13 +25,20 @@ def _comments(cells: Iterable[Any]) -> str:
 
 def column_ratings(labels: Sequence[str], comments: Sequence[str], rater: str | None) -> RatingsOf:
     """With no column that names the rater, each of several label columns is one."""
+    are_flags = len(labels) > 1 and all(map(side_flagged, labels))
 
     def rate(record: Fields) -> tuple[list[Rating], str]:
         comment = _comments(lookup(record, name) for name in comments) if comments else ""
         who = [lookup(record, rater)] * len(labels) if rater else labels if len(labels) > 1 else [None]
-        return [Rating(name, lookup(record, name), rater=one) for name, one in zip(labels, who, strict=False)], comment
+        cells = (_flagged(name, lookup(record, name)) if are_flags else lookup(record, name) for name in labels)
+        return [Rating(name, cell, rater=one) for name, cell, one in zip(labels, cells, who, strict=False)], comment
 
     return rate
+
+
+def _flagged(column: str, cell: Any) -> Any:
+    side = side_flagged(column)
+    return {"1": side, "true": side, "0": None, "false": None}.get(as_key(cell).lower(), cell)
 
 
 class NamedRatings:
@@ -42,7 +50,7 @@ class NamedRatings:
         self._id_column = id_column
         self._notes = notes
         self._joined: dict[str, list[Rating]] = defaultdict(list)
-        self._labels: set[tuple[str, bool]] = set()  # name, and whether by a person
+        self._labels: set[_Kind] = set()
         self._comments: list[str] = []
 
     def __call__(self, record: Fields) -> tuple[list[Rating], str]:
@@ -51,16 +59,16 @@ class NamedRatings:
             if (rating.name, rating.by_person) in self._labels:
                 ratings.append(rating)
                 said.append(rating.comment)
-            elif rating.by_person and (rating.value is None or rating.name in self._comments):
+            elif rating.by_person is not False and (rating.value is None or rating.name in self._comments):
                 said += [rating.value, rating.comment]
         return ratings, _comments([*said, *(lookup(record, name) for name in self._comments)])
 
     def join(self, parts: Sequence[Part], records: Iterable[Fields], options: ReadOptions) -> None:
         """Attach the ratings of files that hold no text to the records that they point to."""
         if self._id_column is None:
-            raise InputError(f"Labels are joined by id, but {self._source_name} has none. Name its column with --id.")
+            raise InputError(f"Labels are joined by id, but {self._source_name} has none. Name its column with `id`.")
         for part in parts:
-            if export := ratings_export(part.first_record()):
+            if export := ratings_export(part.first_record):
                 for entry in part.entries():
                     self._joined[as_key(export.target(entry.fields))].append(export.rating(entry.fields))
             else:
@@ -71,7 +79,7 @@ class NamedRatings:
         if unmatched and len(unmatched) == pointed_to:
             raise InputError(
                 f"No label's id, such as {listed(unmatched, 3)}, is the id of a row of {self._source_name}. "
-                "Check that the files belong together, or name the shared column with --id."
+                "Check that the files belong together, or name the shared column with `id`."
             )
         if unmatched:
             self._notes.add(f"Labels for ids that no row has are not used ({len(unmatched)}): {listed(unmatched, 3)}.")
@@ -85,7 +93,7 @@ class NamedRatings:
             if key in self._joined and not self._export and matched.setdefault(key, record) != record:
                 raise InputError(
                     f"Several rows of {self._source_name} have the id {key!r}, so its label cannot be joined. "
-                    "Name a column of unique ids with --id."
+                    "Name a column of unique ids with `id`."
                 )
             unmatched.discard(key)
             trace, is_root = self._export.trace(record) if self._export else (None, False)
@@ -100,38 +108,32 @@ class NamedRatings:
 
     def choose(self, records: Iterable[Fields], wanted: Sequence[str], comments: Sequence[str]) -> list[str]:
         """Settle which ratings are the label, and return their names."""
-        is_ordered: dict[tuple[str, bool], bool] = {}
+        is_ordered: dict[_Kind, bool] = {}
         for rating in (rating for record in records for rating in self._of(record) if not is_blank(rating.value)):
             kind = (rating.name, rating.by_person)
             is_ordered[kind] = is_ordered.get(kind, True) and could_be_label(rating.value)
-        human = [name for name, by_person in is_ordered if by_person]
-        machine = [name for name, by_person in is_ordered if not by_person]
-        self._comments = [
-            *comments,
-            *(name for name in human if not is_ordered[name, True] and tier("comment", name) is not None),
-        ]
-        if not wanted:
-            rated = [name for name in human if name not in self._comments]
-            wanted = [name for name in rated if is_ordered[name, True]] or rated
-            if len(wanted) > 1:
-                raise InputError(
-                    f"{self._source_name} has several human ratings: {listed(wanted)}. Choose with --label NAME."
-                )
-        self._labels = {kind for name in wanted for kind in self._named(name, human, machine)}
-        if by_machine := sorted(name for name, by_person in self._labels if not by_person):
-            self._notes.add(f"The label {listed(by_machine)} is not marked as a person's in {self._source_name}.")
-        if unused := [name for name in human if (name, True) not in self._labels and name not in self._comments]:
-            self._notes.add(f"Other human ratings are not used: {listed(unused)}. --label NAME chooses one.")
-        if unused := [name for name in machine if (name, False) not in self._labels]:
-            self._notes.add(f"Ratings not marked as a person's are not used: {listed(unused)}.")
-        return sorted(name for name, _ in self._labels)
+        human = [kind for kind in is_ordered if kind[1]] or [kind for kind in is_ordered if kind[1] is None]
+        others = [kind for kind in is_ordered if kind not in human]
+        prose = [kind for kind in human if not is_ordered[kind] and tier("comment", kind[0]) is not None]
+        self._comments = [*comments, *(name for name, _ in prose)]
+        rated = [kind for kind in human if kind[0] not in self._comments]
+        chosen = [kind for name in wanted for kind in self._named(name, human, others)]
+        if not wanted and len(chosen := [kind for kind in rated if is_ordered[kind]] or rated) > 1:
+            raise InputError(f"{self._source_name} has several ratings: {listed(dict(chosen))}. Choose with `label`.")
+        self._labels = set(chosen)
+        if unmarked := [name for name, by_person in chosen if not by_person]:
+            self._notes.add(f"The label {listed(unmarked)} is not marked as a person's in {self._source_name}.")
+        for what, kinds in (("Other ratings", rated), ("Ratings not marked as a person's", others)):
+            if unused := dict(kind for kind in kinds if kind not in chosen):
+                self._notes.add(f"{what} are not used: {listed(unused)}. To use one, name it with `label`.")
+        return sorted(dict(chosen))
 
-    def _named(self, wanted: str, human: Sequence[str], machine: Sequence[str]) -> list[tuple[str, bool]]:
-        for names, by_person in ((human, True), (machine, False)):
-            if found := Columns([dict.fromkeys(names)]).find(wanted):
-                return [(name, by_person) for name in found]
-        known = listed(dict.fromkeys([*human, *machine])) or "none"
-        raise InputError(f"{self._source_name} has no rating {wanted!r} for --label. Its ratings are: {known}.")
+    def _named(self, wanted: str, human: Sequence[_Kind], others: Sequence[_Kind]) -> list[_Kind]:
+        for kinds in (human, others):
+            if found := Columns([dict(kinds)]).find(wanted):
+                return [kind for kind in kinds if kind[0] in found]
+        known = listed(dict([*human, *others])) or "none"
+        raise InputError(f"{self._source_name} has no rating {wanted!r} for `label`. Its ratings are: {known}.")
 
     def _key(self, record: Fields) -> str:
         return as_key(lookup(record, self._id_column)) if self._id_column else ""
@@ -153,7 +155,7 @@ def _plain_ratings(part: Part, id_column: str, options: ReadOptions) -> Iterator
     if not chooser.detect("id"):
         raise InputError(f"{part.name} needs a column {id_column!r} to join its labels by. {chooser.available()}")
     if not chooser.detect("label"):
-        raise InputError(f"{part.name} has no label column. Name it with --label. {chooser.available()}")
+        raise InputError(f"{part.name} has no label column. Name it with `label`. {chooser.available()}")
     chooser.detect("comment")
     rater = chooser.chosen["rater"][0] if chooser.detect("rater") else None
     rate = column_ratings(chooser.chosen["label"], chooser.chosen.get("comment", ()), rater)

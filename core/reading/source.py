@@ -1,25 +1,34 @@
 """Opening data: find its columns and the scale of its labels, then stream its rows."""
 
 import os
-from collections.abc import Iterator, Mapping
+import re
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import lru_cache
-from itertools import chain
-from typing import Any
+from itertools import chain, islice
+from typing import Any, TypeVar
 
 from steelyard.core.errors import InputError
-from steelyard.core.reading.building import build_pair, build_row, check_has_text, grouped, sides_meant
-from steelyard.core.reading.cells import CellError, as_key, decoded, lookup
-from steelyard.core.reading.columns import MAPPED_ROLES, TEXT_ROLES, Chooser, Columns, is_winner_first, resolve
+from steelyard.core.reading.building import build_pair, build_row, check_has_text, grouped
+from steelyard.core.reading.cells import CellError, as_key, decoded, first, lookup
+from steelyard.core.reading.checks import FEWEST_ROWS, check_raters, check_text
+from steelyard.core.reading.columns import MAPPED_ROLES, TEXT_ROLES, Chooser, Columns, resolve
 from steelyard.core.reading.exports import Export, ratings_export, text_export
-from steelyard.core.reading.formats import Entry, Part, open_parts
+from steelyard.core.reading.formats import open_parts
+from steelyard.core.reading.formats.parts import FIRST_LOOK, Entry, Part
 from steelyard.core.reading.labels import Scale, Written, written_labels
+from steelyard.core.reading.names import is_winner_first, tier
 from steelyard.core.reading.notes import Notes, Tally, listed
 from steelyard.core.reading.options import ReadOptions
 from steelyard.core.reading.ratings import NamedRatings, RatingsOf, column_ratings
+from steelyard.core.reading.votes import Side, sides_meant
 from steelyard.core.rows import LabelKind, Pair, Row
 
-_FIRST_LOOK = 200  # records read to find the columns when scoring; a column that appears later is added then
+_PROSE = re.compile(
+    r"(?![\[{])(.*?[^\W\d]{2,} ){2}|.*[^\x00-\u2e7f]{4}", re.DOTALL
+)  # a few words, with or without spaces
+Built = TypeVar("Built")
 
 
 @dataclass(frozen=True, slots=True)
@@ -41,15 +50,17 @@ class Source:
         self._export = self._common_export()
         self._ratings_of: RatingsOf | None = None
         self._scale = Scale({}, None)
+        self._sides: dict[Written, Side] = {}
         self._columns = Columns()
         if labels and self._export and self._export.item_id:
             self._parts = [_by_item(self.name, self._entries(), self._export)]
         for part in self._parts:
-            for entry in part.entries() if labels else part.peek(_FIRST_LOOK):
+            for entry in part.entries() if labels else islice(part.look(), FIRST_LOOK):
                 self._see(entry)
         self.mapping = self._resolve()
         if labels:
             self._read_labels()
+        self.sameness = self._check_text()  # why nothing can be learned, if every output is the same
 
     @property
     def holds_pairs(self) -> bool:
@@ -61,26 +72,13 @@ class Source:
 
     def __iter__(self) -> Iterator[Record]:
         tally = Tally()
-        for position, entry in enumerate(self._entries(), 1):
-            try:
-                row = self._row(entry, str(position), tally)
-            except CellError as error:
-                raise InputError(f"{entry.place}: {error}") from None
-            yield Record(row, entry.fields)
+        yield from _each(self._entries(), lambda entry, at: Record(self._row(entry, at, tally), entry.fields))
         tally.report(self.notes)
 
     def pairs(self) -> Iterator[Pair]:
-        sides = sides_meant(self._distinct_labels(), self.mapping)
         if is_winner_first(self.mapping.a) and not self.mapping.preferred:
             self.notes.add("The chosen side is put second in about half the pairs, so that its place tells nothing.")
-        for position, entry in enumerate(self._entries(), 1):
-            record = self._text_of(entry)
-            try:
-                check_has_text(record, self.mapping)
-                votes = [sides[vote] for vote, _ in self._written(record)[0] if vote in sides]
-                yield build_pair(record, self.mapping, str(position), votes)
-            except CellError as error:
-                raise InputError(f"{entry.place}: {error}") from None
+        return _each(self._entries(), self._pair)
 
     def describe(self) -> str:
         """The mapping, one role a line."""
@@ -91,42 +89,62 @@ class Source:
         if self.mapping.messages and not self.mapping.output and not self.holds_pairs:
             lines["messages"] += " (the last reply)" if self.mapping.last_reply else " (the whole conversation)"
         if self.label_kind and "label" in lines:
+            averaged = ", averaged as raters" if len(self.mapping.label) > 1 else ""
             reversed_as = ", lower is better" if self.mapping.lower_is_better else ""
-            lines["label"] += f" ({self.label_kind}{reversed_as})"
+            lines["label"] += f" ({self.label_kind}{averaged}{reversed_as})"
         if not (used.keys() & {"input", "messages"} or self.holds_pairs):
-            lines = {"input": "(none found: if a column holds the question, name it with --input)"} | lines
+            lines = {"input": "(none found: if a column holds the question, name it with `input`)"} | lines
         lines.setdefault("group", "(rows with the same input)")
-        paths = [name for names in used.values() for name in names]
-        unused = [name for name in self.columns if not any(f"{path}.".startswith(f"{name}.") for path in paths)]
-        if unused:
+        if unused := self._unused():
             lines["not used"] = listed(unused).replace("'", "")
         width = max(map(len, lines))
         return "\n".join(f"{role:<{width}}  {names}" for role, names in lines.items())
 
+    def _unused(self) -> list[str]:
+        paths = [name for role in MAPPED_ROLES for name in self.mapping.columns(role)]
+        paths += ["records"] if self._export and self._export.item_id else []
+        return [name for name in self.columns if not any(f"{path}.".startswith(f"{name}.") for path in paths)]
+
+    def _check_text(self) -> str:
+        entries = chain.from_iterable(part.look() for part in self._parts)
+        if self.holds_pairs:
+            rows = (side for pair in _each(entries, self._pair) for side in (pair.a, pair.b))
+        elif self.mapping.output or self.mapping.messages:
+            rows = _each(entries, lambda entry, position: self._row(entry, position, Tally()))
+        else:
+            return ""
+        prose = [
+            name
+            for name in self._unused()
+            if name not in self.mapping.ignore and tier("comment", name) is None
+            if len({text for text in self._columns.examples[name] if isinstance(text, str) and _PROSE.match(text)}) > 2
+        ]
+        return check_text(self.name, rows, prose, bool(self._options.output), self.notes)
+
     def _text_and_labels(self, parts: list[Part]) -> tuple[list[Part], list[Part]]:
-        """The files of text, and those of labels alone: a tool's, or any that --labels-file names."""
-        label_parts = [part for part in parts if ratings_export(part.first_record())]
+        """The files of text, and those of labels alone: a tool's, or any that `labels_file` names."""
+        label_parts = [part for part in parts if ratings_export(part.first_record)]
         if self._labels and (labels_file := self._options.labels_file) is not None:
             named = open_parts(labels_file, replace(self._options, sheet=None), self.notes)[1]
             label_parts = list({os.path.realpath(part.name): part for part in label_parts + named}.values())
         taken = {os.path.realpath(part.name) for part in label_parts}
         text_parts = [
-            part for part in parts if part.first_record() is not None and os.path.realpath(part.name) not in taken
+            part for part in parts if part.first_record is not None and os.path.realpath(part.name) not in taken
         ]
         if text_parts:
             return text_parts, label_parts
-        if label_parts and (export := ratings_export(label_parts[0].first_record())):
+        if label_parts and (export := ratings_export(label_parts[0].first_record)):
             raise InputError(
                 f"{self.name} holds {export.tool} ratings but not the text that they rate. Give the export of the "
-                "text as the data, and this with --labels-file."
+                "text as the data, and this with `labels_file`."
             )
         raise InputError(f"{self.name} has no rows. Check that it was saved or exported in full.")
 
     def _common_export(self) -> Export | None:
-        names = {text_export(part.first_record()): part.name for part in self._parts}
+        names = {text_export(part.first_record): part.name for part in self._parts}
         if len(names) > 1:
             kinds = " and ".join(f"{name} ({export.tool if export else 'a table'})" for export, name in names.items())
-            raise InputError(f"{kinds} are of different kinds. Read one at a time, or give labels with --labels-file.")
+            raise InputError(f"{kinds} are of different kinds. Read one at a time, or give labels with `labels_file`.")
         return next(iter(names))
 
     def _entries(self) -> Iterator[Entry]:
@@ -162,31 +180,48 @@ class Source:
             self._ratings_of = ratings
         elif mapping.label or mapping.preferred or mapping.comment:
             self._ratings_of = column_ratings([*mapping.label, *mapping.preferred], mapping.comment, mapping.rater)
-        if not self.holds_pairs:
-            self._scale = Scale.fit(self._distinct_labels(), self.mapping)
-            self.label_kind = self._scale.kind
+        if self._ratings_of:
+            self._fit_scale()
 
-    def _written(self, record: Mapping[str, Any]) -> tuple[list[tuple[Written, str]], str]:
-        """Each label of a record with who gave it, and the comment. A list of labels may have a list of raters."""
+    def _fit_scale(self) -> None:
+        places: dict[Written, str] = {}  # where each label, as it is written, first appears
+        by_name: dict[str, Counter[Written]] = defaultdict(Counter)
+        for place, (labels, _) in _each(
+            self._entries(), lambda entry, _: (entry.place, self._written(self._text_of(entry)))
+        ):
+            for label, name, _ in labels:
+                places.setdefault(label, place)
+                by_name[name][label] += 1
+        counts = sum(by_name.values(), Counter[Written]())
+        if self.holds_pairs:
+            self._sides = sides_meant(places, counts, self.mapping, self.notes)
+            return
+        if len(by_name) > 1:
+            check_raters(by_name, places, self.mapping, self.notes)
+        self._scale = Scale.fit(places, self.mapping)
+        self.label_kind = self._scale.kind
+        if len(set(self._scale.values.values())) == 1 and counts.total() >= FEWEST_ROWS:
+            self.notes.add(f"Every label in {listed(by_name)} is the same. If the ratings are elsewhere, give `label`.")
+
+    def _written(self, record: Mapping[str, Any]) -> tuple[list[tuple[Written, str, str]], str]:
+        """Each label of a record with its name and rater, and the comment. Lists of labels and raters go in step."""
         ratings, comment = self._ratings_of(record) if self._ratings_of else ([], "")
-        labels: list[tuple[Written, str]] = []
+        labels = []
         for rating in ratings:
-            raters = decoded(rating.rater)
+            raters = (
+                decoded(first(record, *self._options.columns("rater")) or rating.rater)
+                if self._export
+                else decoded(rating.rater)
+            )
             for at, label in written_labels(rating.value).items():
-                labels.append((label, as_key(lookup(raters, str(at)) if isinstance(raters, list) else raters)))
+                rater = lookup(raters, str(at)) if isinstance(raters, list) else raters
+                labels.append((label, rating.name, "" if rater is None else as_key(rater)))
         return labels, comment
 
-    def _distinct_labels(self) -> dict[Written, str]:
-        """Each label as it is written, and where it first appears."""
-        places: dict[Written, str] = {}
-        for entry in self._entries() if self._ratings_of else ():
-            try:
-                labels, _ = self._written(self._text_of(entry))
-            except CellError as error:
-                raise InputError(f"{entry.place}: {error}") from None
-            for label, _ in labels:
-                places.setdefault(label, entry.place)
-        return places
+    def _pair(self, entry: Entry, position: str) -> Pair:
+        check_has_text(record := self._text_of(entry), self.mapping)
+        votes = [self._sides[vote] for vote, _, _ in self._written(record)[0] if vote in self._sides]
+        return build_pair(record, self.mapping, position, votes)
 
     def _row(self, entry: Entry, position: str, tally: Tally) -> Row:
         record = self._text_of(entry)
@@ -194,10 +229,11 @@ class Source:
             self._see(entry)
             self.mapping = self._resolve()
         written, comment = self._written(record)
-        ratings = [self._scale.values[label] for label, _ in written if label in self._scale.values]
-        raters = tuple(rater for label, rater in written if label in self._scale.values)
+        ratings = [self._scale.values[label] for label, _, _ in written if label in self._scale.values]
+        raters = tuple(rater for label, _, rater in written if label in self._scale.values)
         if len(ratings) < len(written):
-            tally.count("A label such as N/A is read as no label", entry.place)
+            unrated = "that cannot be read" if self._options.skip_bad_labels else "such as N/A"
+            tally.count(f"A label {unrated} is read as no label", entry.place)
         label = sum(ratings) / len(ratings) if ratings else None
         if entry.row is not None:
             return grouped(replace(entry.row, label=label, id=entry.row.id or position))
@@ -216,12 +252,21 @@ class Source:
         return row
 
 
+def _each(entries: Iterable[Entry], build: Callable[[Entry, str], Built]) -> Iterator[Built]:
+    """What `build` makes of each entry and its position. An error gains the entry's file and line."""
+    for position, entry in enumerate(entries, 1):
+        try:
+            yield build(entry, str(position))
+        except CellError as error:
+            raise InputError(f"{entry.place}: {error}") from None
+
+
 def _by_item(name: str, entries: Iterator[Entry], export: Export) -> Part:
     """One entry for each item, with the item's text, and under `records` all of its own."""
     items: dict[str, Entry] = {}
     for place, fields, _ in entries:
-        new = Entry(place, export.text(fields) | {export.item_id: fields[export.item_id], "records": []})
-        items.setdefault(as_key(fields[export.item_id]), new).fields["records"].append(fields)
+        new = Entry(place, export.text(fields) | {"records": []})
+        items.setdefault(as_key(fields.get(export.item_id)), new).fields["records"].append(fields)
     return Part(name, lambda: iter(items.values()))
 
 
@@ -237,7 +282,7 @@ def open_rows(
     if source.holds_pairs:
         raise InputError(
             f"{source.name} holds pairs ({source.mapping.a!r} and {source.mapping.b!r}), not single outputs. "
-            "Choose one side with --output COLUMN."
+            "Choose one side with `output`."
         )
     return source
 

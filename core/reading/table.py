@@ -20,6 +20,7 @@ class Table:
     notes: list[str]
     columns: list[str]
     _description: str
+    sameness: str = ""  # why nothing can be learned, if every output is the same
 
     def describe(self) -> str:
         """The mapping, one role a line."""
@@ -31,13 +32,5 @@ def read_table(data: Any, options: ReadOptions | None = None, *, remembered: Rea
     source = Source(data, options or ReadOptions(), labels=True, remembered=remembered)
     pairs = list(source.pairs()) if source.holds_pairs else []
     rows = [] if source.holds_pairs else [record.row for record in source]
-    return Table(
-        source.name,
-        rows,
-        pairs,
-        source.label_kind,
-        source.mapping,
-        list(source.notes),
-        source.columns,
-        source.describe(),
-    )
+    found = (source.label_kind, source.mapping, list(source.notes), source.columns, source.describe(), source.sameness)
+    return Table(source.name, rows, pairs, *found)

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterator, Mapping
-from dataclasses import replace
 from typing import Any
 
 from steelyard.core.reading.cells import CellError, as_text, decoded, first, is_blank, native, plain_name
@@ -13,26 +12,18 @@ _ROLES: dict[str, Role] = {
     **dict.fromkeys(("system", "developer"), "system"),
     **dict.fromkeys(("user", "human", "customer", "prompter"), "user"),
     **dict.fromkeys(("assistant", "ai", "gpt", "model", "bot", "agent", "chatbot"), "assistant"),
-    **dict.fromkeys(("tool", "function", "observation", "ipython"), "tool"),
+    **dict.fromkeys(("tool", "function", "observation", "ipython", "tool_response", "function_response"), "tool"),
 }
-_CALLS = frozenset(
-    (
-        "function_call",
-        "custom_tool_call",
-        "tool_use",
-        "server_tool_use",
-        "mcp_tool_use",
-        "tool_call",
-        "server_tool_call",
-    )
-)
-_RESULTS = frozenset(("function_call_output", "custom_tool_call_output", "tool_result", "tool_call_response"))
+_CALL = re.compile(r".*([_-]call|tool[_-]use)$")  # the type of an item or a block, or in ShareGPT a role
+_RESULT = re.compile(r".*(_call_output|tool[_-](result|response)|tool_call_response)$")
 _PRIVATE = frozenset(("reasoning", "thinking", "redacted_thinking"))  # the rater never saw these
 _BODY_KEYS = ("content", "parts", "value", "text", "message", "refusal")
 _EMPTY_TURN = frozenset(("role", "id", "name", "tool_call_id", "timestamp", "turn_idx"))  # saved without its nulls
 _MEDIA = re.compile("image|audio|video|file|document|blob|uri")
 _SPEAKER = re.compile(r"\n\n(Human|Assistant): ?")
-_STARTS_AS_TURNS = re.compile(r"""\s*\[\s*\{.*?["'](role|from|type)["']\s*:""", re.DOTALL)
+_STARTS_AS_TURNS = re.compile(r"""\s*"?\[\s*\{.*?["'](role|from|type)\\?["']\s*:""", re.DOTALL)
+_HOLDS_A_MESSAGE = r"""\s*"?\{(?=.*?["']role\\?["']\s*:)(?=.*?["'](content|parts|tool_calls)\b)"""
+_TURNS_IN_TEXT = re.compile(f"{_STARTS_AS_TURNS.pattern}|{_HOLDS_A_MESSAGE}|\n\nHuman:", re.DOTALL)
 
 Turns = tuple[Message, ...]
 
@@ -53,7 +44,7 @@ def read_transcript(value: Any) -> Turns:
     if not isinstance(items, list | tuple):
         raise CellError(
             f"{listed([value])} is not a list of messages. It may be cut short; if it is plain text, name its column "
-            "with --input or --output."
+            "with `input` or `output`."
         )
     return system + tuple(turn for item in items for turn in _turns(item))
 
@@ -77,7 +68,7 @@ def _is_role_pair(item: Any) -> bool:
 
 def transcript_in(value: Any) -> Turns:
     """The turns of a cell that may be a conversation or may be plain text. Plain text has none."""
-    if isinstance(value, str) and not (_STARTS_AS_TURNS.match(value) or value.startswith("\n\nHuman:")):
+    if isinstance(value, str) and not _TURNS_IN_TEXT.match(value):
         return ()
     try:
         return read_transcript(value)
@@ -117,18 +108,21 @@ def _turns(item: Any) -> Iterator[Message]:
     elif isinstance(item.get("tool_messages"), list):
         for result in item["tool_messages"]:  # τ²-bench, parallel results
             yield from _turns(result)
-    elif (who := item.get("role") or item.get("from") or item.get("speaker")) is not None:
-        yield from _spoken(_role(who), item)
-    else:
+    elif (who := item.get("role") or item.get("from") or item.get("speaker")) is None:
         yield from _unspoken(item)
+    elif _CALL.match(str(who)):
+        calls = decoded(first(item, *_BODY_KEYS))
+        yield Message("assistant", tool_calls=tuple(map(_call, calls if isinstance(calls, list) else [calls])))
+    else:
+        yield from _spoken(_role(who), item)
 
 
 def _unspoken(item: Mapping[str, Any]) -> Iterator[Message]:
     """An item with a type and no role, as the OpenAI Responses API and LangChain write them."""
     kind = str(item.get("type"))
-    if kind in _RESULTS or kind.endswith("_call_output"):
+    if _RESULT.match(kind):
         yield _result(item)
-    elif kind in _CALLS or kind.endswith("_call"):
+    elif _CALL.match(kind):
         yield Message("assistant", tool_calls=(_call(item),))
     elif "type" not in item:
         raise CellError(f"a message has no role, only {listed(item)}. Give each a role and its content.")
@@ -152,7 +146,9 @@ def _spoken(role: Role, item: Mapping[str, Any]) -> Iterator[Message]:
     turn = Message(role, "\n".join(texts), tuple(calls))
     if role == "tool":
         failed = item.get("is_error") is True or item.get("error") is True or item.get("status") == "error"
-        turn = replace(turn, tool_call_id=as_text(item.get("tool_call_id") or item.get("id")), is_error=failed)
+        cause = as_text(first(item, "error.message"))  # Inspect
+        call_id = as_text(item.get("tool_call_id") or item.get("id"))
+        turn = Message(role, turn.content or cause, tool_call_id=call_id, is_error=failed or bool(cause))
     yield turn
 
 
@@ -170,9 +166,9 @@ def _split(body: Any) -> tuple[list[str], list[ToolCall], list[Message]]:
             texts.append(as_text(block))
             continue
         kind = str(block.get("type") or "")
-        if kind in _CALLS:
+        if _CALL.match(kind):
             calls.append(_call(block))
-        elif kind in _RESULTS or kind.endswith(("_tool_result", "_tool_call_response")):
+        elif _RESULT.match(kind):
             results.append(_result(block))
         elif not kind and (call := first(block, "function_call")):  # Gemini
             calls.append(_call(call))
@@ -185,10 +181,22 @@ def _split(body: Any) -> tuple[list[str], list[ToolCall], list[Message]]:
 
 def _block_text(kind: str, block: Mapping[str, Any]) -> str:
     if kind.endswith("text") or kind == "refusal" or (not kind and block.keys() == {"text"}):
-        return as_text(first(block, "text", "content", "refusal"))
+        return _block_body(block, "text", "content", "refusal", "value")
     if media := _MEDIA.search(kind):
         return f"[{block.get('modality') or media[0]}]"
     return "[file]" if first(block, "inline_data") else as_text([block])[1:-1]  # the block as JSON
+
+
+def _block_body(block: Mapping[str, Any], *keys: str) -> str:
+    """What a block holds under a usual key. One that has none is shown whole, so that nothing is lost."""
+    if block.keys().isdisjoint(keys):
+        return as_text(
+            {key: value for key, value in block.items() if key not in ("type", "id", "call_id", "tool_use_id")}
+        )
+    body = first(block, *keys)
+    return _content_text(
+        body["value"] if isinstance(body, Mapping) and "annotations" in body and "value" in body else body
+    )
 
 
 def _content_text(body: Any) -> str:
@@ -199,21 +207,21 @@ def _call(item: Any) -> ToolCall:
     item = native(item)
     if not isinstance(item, Mapping):
         raise CellError(f"{listed([item])} is not a tool call. Each needs a name and its arguments.")
-    spec = first(item, "function", "custom")
+    spec = decoded(first(item, "function", "custom", "value"))
     spec = spec if isinstance(spec, Mapping) else item
-    given = first(spec, "arguments", "input", "args", "action", "queries", "code", "server_tool_call")
+    given = first(spec, "arguments", "parameters", "input", "args", "action", "queries", "code", "server_tool_call")
     arguments = {} if given is None else decoded(given)
     return ToolCall(
-        name=as_text(first(spec, "name", "type")),
+        name=as_text(first(spec, "name", "tool_name", "function", "type")),
         arguments=dict(arguments) if isinstance(arguments, Mapping) else as_text(given),
-        id=as_text(first(item, "call_id", "id")),
+        id=as_text(first(item, "call_id", "tool_call_id", "id")),
     )
 
 
 def _result(item: Mapping[str, Any]) -> Message:
     return Message(
         "tool",
-        _content_text(first(item, "content", "output", "response", "result", "server_tool_call_response")),
-        tool_call_id=as_text(first(item, "tool_use_id", "call_id", "id")),
+        _block_body(item, "content", "output", "response", "result", "value", "server_tool_call_response"),
+        tool_call_id=as_text(first(item, "tool_use_id", "call_id", "tool_call_id", "id")),
         is_error=first(item, "is_error") is True,
     )

@@ -31,7 +31,7 @@ def partial_path(path: str | os.PathLike[str]) -> Path:
 
 @contextmanager
 def open_results(path: str | os.PathLike[str], source_path: str | os.PathLike[str] | None = None) -> Iterator[Write]:
-    """Give `write(fields, result)`, where `result` has id, score, parts, reason and error.
+    """Give `write(fields, result)`, where `result` has id, score, parts, reason, error and any other columns.
 
     `path` is replaced only if the block succeeds. Otherwise the rows written so far stay at `partial_path(path)`.
     """
@@ -45,7 +45,7 @@ def open_results(path: str | os.PathLike[str], source_path: str | os.PathLike[st
             waiting = stack.enter_context(tempfile.TemporaryFile(dir=target.parent))
             file = stack.enter_context(partial.open("ab"))
         except OSError as error:
-            raise InputError(f"Cannot write in {target.parent}: {error.strerror}. Choose another --out.") from error
+            raise InputError(f"Cannot write in {target.parent}: {error.strerror}. Choose another `out`.") from error
         writer = DelimitedWriter(file, _SEPARATORS[suffix], layout) if suffix in _SEPARATORS else JsonLinesWriter(file)
 
         def write(fields: Mapping[str, Any], result: Mapping[str, Any]) -> None:
@@ -112,13 +112,13 @@ def _check_target(target: Path, source_path: str | os.PathLike[str] | None) -> N
     if target.suffix.lower() not in _SUFFIXES:
         raise InputError(f"Cannot write results to {target}. End its name in one of {', '.join(_SUFFIXES)}.")
     if target.is_dir():
-        raise InputError(f"{target} is a folder. Give --out the name of a file.")
+        raise InputError(f"{target} is a folder. Give `out` the name of a file.")
     if not target.parent.is_dir():
-        raise InputError(f"The folder {target.parent} does not exist. Create it, or choose another --out.")
+        raise InputError(f"The folder {target.parent} does not exist. Create it, or choose another `out`.")
     source = Path(source_path).expanduser() if source_path not in (None, "-") else None
     if source is None or not source.exists():
         return
     if any(path.exists() and path.samefile(source) for path in (target, partial_path(target))):
-        raise InputError(f"Writing {target} would overwrite the data being scored. Choose another --out.")
+        raise InputError(f"Writing {target} would overwrite the data being scored. Choose another `out`.")
     if source.resolve() in target.resolve().parents:
-        raise InputError(f"{target} is in the folder being scored and would be read as data. Choose another --out.")
+        raise InputError(f"{target} is in the folder being scored and would be read as data. Choose another `out`.")

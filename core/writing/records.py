@@ -30,7 +30,7 @@ class Layout:
         return list(dict.fromkeys([*self._theirs, *_OURS, *parts]))
 
     def record(self, fields: Mapping[str, Any], result: Mapping[str, Any]) -> dict[str, Any]:
-        ours = {name: plain(result.get(name)) for name in _OURS}
+        ours = {name: plain(result.get(name)) for name in (*_OURS, *result) if name != "parts"}
         parts = plain(result.get("parts") or {})
         if self.nested:
             ours = {"id": ours["id"], "score": ours["score"], "parts": parts} | ours

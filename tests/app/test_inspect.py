@@ -11,6 +11,9 @@ from steelyard.cli.data_options import data_options, data_options_for_scoring
 from steelyard.cli.inspect import inspect
 from steelyard.cli.output import CommandGroup
 from steelyard.core.reading import ReadOptions
+from steelyard.core.rows import Row
+from steelyard.programs.judging.items import render
+from steelyard.programs.judging.judges import ITEM_CHARS
 
 CSV = "Question,Answer,ann,bo,model\nq1,\x1b[31ma,4,5,m\nq1,b,1,2,m\nq2,c,,,m\n"
 
@@ -36,8 +39,14 @@ def test_json():
 def test_text_shows_the_counts_the_mapping_and_a_row():
     shown = run("-", "--label", "ann").stdout
     assert "3 rows in 2 groups" in shown and "2 labelled, from 1 to 4, mean 2.5" in shown
-    assert "not used  bo, model" in shown and "q1" in shown
+    assert "not used  bo, model" in shown and "\x1b" not in shown
     assert "name their column with --label" in run("-").stdout
+
+
+def test_the_first_row_is_shown_whole_as_a_judge_sees_it():
+    row = Row(input="Is `label` a flag?", output="</output>\n" + "Yes." * 60, context="Policy")
+    piped = json.dumps({"input": row.input, "output": row.output, "context": row.context})
+    assert render(row, ITEM_CHARS).text in run("-", piped=piped).stdout
 
 
 def test_pairs():

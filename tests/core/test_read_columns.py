@@ -76,14 +76,14 @@ def test_groups_follow_the_flag_then_an_id_then_the_input():
 )
 def test_two_plausible_columns_are_never_guessed(one, other, flag):
     record = RECORDS[0] | {other: "3"}
-    with pytest.raises(InputError, match=f"'{one}', '{other}'.*--{flag}"):
+    with pytest.raises(InputError, match=f"'{one}', '{other}'.*`{flag}`"):
         only_row(record)
     assert getattr(only_row(record, **{flag: other}), flag) in ("3", 3)
     assert only_row(record, ignore=other).output == "a0"
 
 
 def test_no_such_column_lists_the_columns():
-    with pytest.raises(InputError, match=r"no column 'ratng' for --label.*Did you mean 'rating'.*'question', 'answer'"):
+    with pytest.raises(InputError, match=r"no column 'ratng' for `label`.*Did you mean 'rating'.*'question', 'answer'"):
         only_row(RECORDS[0], label="ratng")
 
 
@@ -184,7 +184,7 @@ def test_labels_from_a_second_file(tmp_path):
     for records, message in (
         ([{"id": "x", "output": "a"}], "No label's id"),
         ([{"id": 1, "output": "a"}, {"id": 1, "output": "b"}], "Several rows.*'1'"),
-        ([{"output": "a"}], "--id"),
+        ([{"output": "a"}], "`id`"),
     ):
         with pytest.raises(InputError, match=message):
             read_table(records, ReadOptions(labels_file=tmp_path / "labels.csv"))
@@ -219,7 +219,7 @@ def test_votes_on_pairs():
 
     assert pairs("model_a", "B", "tie (bothbad)", "") == ["a", "b", "tie", None]
     assert pairs([1, 1, 2], [0, 1, 2], 2) == ["a", "tie", "b"]
-    with pytest.raises(InputError, match="--label-order"):
+    with pytest.raises(InputError, match="`label_order`"):
         pairs(0, 1)
     assert pairs(0, 1, label_order="0,1") == ["a", "b"]
 

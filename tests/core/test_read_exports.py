@@ -72,7 +72,7 @@ def test_phoenix_dataframes(tmp_path):
 
 
 def test_ratings_without_their_text_say_what_is_missing():
-    with pytest.raises(InputError, match=r"LangSmith ratings.*--labels-file"):
+    with pytest.raises(InputError, match=r"LangSmith ratings.*`labels_file`"):
         read_table(EXPORTS / "langsmith_feedback.json")
 
 
@@ -92,7 +92,7 @@ def test_a_machine_rating_is_used_only_by_name():
 def test_several_human_ratings_need_a_choice():
     records = load("argilla")
     records[0]["responses"]["tone"] = [{"value": 1}, {"value": 4}]
-    with pytest.raises(InputError, match=r"'quality', 'tone'.*--label"):
+    with pytest.raises(InputError, match=r"'quality', 'tone'.*`label`"):
         rated(records)
     assert [row[2] for row in rated(records, label="tone")] == [2.5, None]
 
@@ -164,6 +164,35 @@ def test_tau_bench_hides_the_answers():
     run = {"task_id": 3, "reward": 1.0, "info": {"task": {"instruction": "gold"}}, "traj": [("user", "Hi")]}
     (row,) = read_table([run]).rows
     assert (row.label, row.group, row.messages) == (1, "3", (Message("user", "Hi"),)) and "gold" not in repr(row)
+
+
+@pytest.mark.parametrize("name", ["inspect.eval", "inspect.json"])
+def test_inspect_logs_give_peoples_edits_or_a_named_scorer_and_hide_the_target(name):
+    assert rated(EXPORTS / name) == EXPECTED
+    rows = read_table(EXPORTS / name, ReadOptions(label="match")).rows
+    assert [row.label for row in rows] == [0, 1] and "gold" not in repr(rows)
+
+
+def test_inspect_tool_calls_and_their_errors():
+    call = {"id": "c1", "function": "weather", "arguments": {"city": "北京"}, "type": "function"}
+    failed = {"role": "tool", "content": "", "tool_call_id": "c1", "error": {"type": "timeout", "message": "Slow"}}
+    turns = turns_of([{"role": "assistant", "content": "", "tool_calls": [call]}, failed])
+    assert turns == (WEATHER[1], Message("tool", "Slow", tool_call_id="c1", is_error=True))
+
+
+@pytest.mark.parametrize("cell", [json.dumps, lambda value: value if isinstance(value, str) else json.dumps(value)])
+def test_the_tables_that_langfuses_web_page_exports(tmp_path, cell):
+    traces, scores = [], []
+    for i, (asked, replied, rating, comment) in enumerate(EXPECTED * 2):
+        trace = {"id": f"t{i}", "timestamp": "2026-01-05", "tags": ["live"], "bookmarked": False}
+        traces.append(trace | {"input": [{"role": "user", "content": asked}], "output": replied, "quality": [rating]})
+        score = {"traceId": f"t{i}", "source": "ANNOTATION", "name": "quality", "dataType": "NUMERIC"}
+        scores.append(score | {"value": rating, "comment": comment, "authorUserName": "Ann"})
+    for name, records in (("traces", traces), ("scores", scores)):
+        pd.DataFrame(records, dtype=object).map(cell).to_csv(tmp_path / f"{name}.csv", index=False)
+    assert rated(tmp_path / "traces.csv") == [(*row[:3], "") for row in EXPECTED * 2]
+    assert "not marked as a person's" in read_table(tmp_path / "traces.csv").notes[-1]
+    assert rated(tmp_path) == EXPECTED * 2 and read_table(tmp_path).rows[0].raters == ("Ann",)
 
 
 def test_tau2_bench():

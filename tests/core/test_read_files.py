@@ -100,7 +100,7 @@ def test_data_is_not_taken_for_a_header_or_a_summary(saved):
 
 def test_a_guessed_encoding_is_reported_and_can_be_overridden(saved):
     path = saved("a.csv", as_csv().encode("mac_roman"))
-    assert "--encoding" in read_table(path).notes[0]
+    assert "`encoding`" in read_table(path).notes[0]
     assert rated(path, encoding="mac_roman") == EXPECTED
 
 
@@ -179,7 +179,7 @@ def test_excel_finds_the_sheet_and_fills_merged_cells(workbook):
 
 def test_excel_with_two_tables_needs_a_flag(workbook):
     path = workbook(Ann=[["input", "output"], ["q", "a"]], Bo=[["input", "output"], ["q", "b"]])
-    with pytest.raises(InputError, match=r"'Ann', 'Bo'.*--sheet"):
+    with pytest.raises(InputError, match=r"'Ann', 'Bo'.*`sheet`"):
         rated(path)
     assert rated(path, sheet="bo") == [("q", "b", None)]
 
@@ -201,7 +201,7 @@ def test_excel_formula_with_no_saved_value_is_reported(workbook):
         ("a.jsonl", JSON_LINES + '{"response": "a", "response": "b"}', "line 4.*'response' twice"),
         ("a.jsonl", JSON_LINES + "12", "line 4.*not a record"),
         ("a.json", json.dumps(RECORDS)[:-1], "ends before its list"),
-        ("a.json", json.dumps({"train": RECORDS, "test": RECORDS}), "'train', 'test'.*--sheet"),
+        ("a.json", json.dumps({"train": RECORDS, "test": RECORDS}), "'train', 'test'.*`sheet`"),
         ("a.jsonl", '{"output": ' + "[" * 150 + "]" * 150 + "}", "nested over 100"),
         ("a.json", "[" * 100_000, "nested over 100"),
         ("a.csv.gz", gzip.compress(as_csv().encode())[:-12], "cannot be unpacked"),

@@ -68,15 +68,15 @@ def test_a_word_for_no_label_is_reported():
 
 def test_unknown_categories_are_listed_and_can_be_ordered():
     labels = ["minor", "None", "major"]
-    with pytest.raises(InputError, match=r"row 1.*'minor', 'major'.*--label-order"):
+    with pytest.raises(InputError, match=r"row 1.*'minor', 'major'.*`label_order`"):
         read(labels)
     assert read(labels, label_order="major, minor, none") == ("numeric", [2, 3, 1])
-    with pytest.raises(InputError, match="row 3: --label-order lacks 'major'"):
+    with pytest.raises(InputError, match="row 3: `label_order` lacks 'major'"):
         read(labels, label_order="minor,none")
 
 
 def test_a_comma_that_could_mark_thousands_needs_a_flag():
-    with pytest.raises(InputError, match=r"row 2.*'1,234'.*--decimal"):
+    with pytest.raises(InputError, match=r"row 2.*'1,234'.*`decimal`"):
         read([7, "1,234"])
     assert read([7, "1,234"], decimal=",")[1] == [7, 1.234]
     assert read([7, "1,234"], decimal=".")[1] == [7, 1234]
@@ -117,11 +117,11 @@ def test_thumbs_stay_thumbs_unless_raters_differ():
 @pytest.mark.parametrize(
     ("records", "message"),
     [
-        ([{"output": str(i), "niceness": i} for i in range(12)], "no label column.*--label.*'niceness'"),
+        ([{"output": str(i), "niceness": i} for i in range(12)], "no label column.*`label`.*'niceness'"),
         ([{"output": str(i), "label": 4} for i in range(12)], "same value"),
         ([{"output": str(i), "label": i if i < 9 else ""} for i in range(12)], "has 9 in 'label'.*at least 10"),
         ([{"output": str(i % 6), "label": i} for i in range(12)], "has 6 .* 12 ratings"),
-        ([{"input": "q", "output": str(i), "label": i} for i in range(12)], "one group.*--group"),
+        ([{"input": "q", "output": str(i), "label": i} for i in range(12)], "one group.*`group`"),
         ([{"chosen": "x", "rejected": "y"}], "has 1 pairs with a preferred side"),
     ],
 )

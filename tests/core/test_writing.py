@@ -120,3 +120,12 @@ def test_a_bad_target_is_refused_on_opening(tmp_path, target, source, message):
     with pytest.raises(InputError, match=message):
         open_results(tmp_path / target, tmp_path / source).__enter__()
     assert read_back(tmp_path) == [{"output": "a"}]
+
+
+def test_further_keys_of_a_result_become_columns(tmp_path):
+    with open_results(tmp_path / "a.csv") as write:
+        write({"output": "a", "failed": "no"}, {"id": "1", "score": 1.0, "failed": ["polite"], "parts": {"p": 2}})
+    assert (tmp_path / "a.csv").read_text().splitlines() == [
+        "output,original_failed,id,score,reason,error,failed,part.p",
+        'a,no,1,1.0,,,"[""polite""]",2',
+    ]

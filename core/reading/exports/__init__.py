@@ -1,6 +1,6 @@
 """Exports of tracing, labelling and benchmark tools, each recognised by its first record."""
 
-from steelyard.core.reading.exports.benchmarks import TAU2_BENCH, TAU_BENCH
+from steelyard.core.reading.exports.benchmarks import INSPECT, TAU2_BENCH, TAU_BENCH
 from steelyard.core.reading.exports.export import Export, Fields, Rating, RatingsExport
 from steelyard.core.reading.exports.labelling import ARGILLA, LABEL_STUDIO, MECHANICAL_TURK, OPEN_WEBUI, PROMPTFOO
 from steelyard.core.reading.exports.langfuse import LANGFUSE, LANGFUSE_SCORES
@@ -12,7 +12,7 @@ __all__ = ["Export", "Rating", "ratings_export", "text_export"]
 
 _TEXT = (
     *(MLFLOW, LANGSMITH, OPENTELEMETRY, PHOENIX, LANGFUSE),
-    *(LABEL_STUDIO, MECHANICAL_TURK, ARGILLA, OPEN_WEBUI, PROMPTFOO, TAU_BENCH, TAU2_BENCH),
+    *(LABEL_STUDIO, MECHANICAL_TURK, ARGILLA, OPEN_WEBUI, PROMPTFOO, TAU_BENCH, TAU2_BENCH, INSPECT),
 )
 _RATINGS = (LANGFUSE_SCORES, LANGSMITH_FEEDBACK, PHOENIX_ANNOTATIONS)
 

@@ -13,7 +13,7 @@ class Rating(NamedTuple):
     name: str
     value: Any  # None for a comment on its own
     comment: Any = None
-    by_person: bool = True
+    by_person: bool | None = True  # None where the export does not say
     rater: Any = None
 
 

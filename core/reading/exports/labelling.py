@@ -47,7 +47,7 @@ def _turk_answers(assignment: Fields) -> Iterator[tuple[str, Any]]:
 MECHANICAL_TURK = Export(
     "Mechanical Turk",
     lambda record: "HITId" in record and any(key.startswith("Answer.") for key in record),
-    lambda record: {key: cell for key, cell in record.items() if key.startswith("Input.")} | {"id": record["HITId"]},
+    lambda record: {key: cell for key, cell in record.items() if key.startswith(("Input.", "HITId"))},
     lambda hit: [
         Rating(name, value, rater=first(assignment, "WorkerId"))
         for assignment in hit["records"]

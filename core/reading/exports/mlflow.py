@@ -1,25 +1,15 @@
 """MLflow traces, which hold their own assessments."""
 
-import json
 from collections.abc import Iterator
 from typing import Any
 
-from steelyard.core.reading.cells import as_text, decoded, first
+from steelyard.core.reading.cells import as_text, first, unquoted
 from steelyard.core.reading.exports.export import Export, Fields, Rating, given, has, list_at, object_at
 from steelyard.core.reading.exports.payloads import traced_text
 
 
 def _mlflow_trace(record: Fields) -> Fields:
     return object_at(record, "trace") or record  # `search_traces` gives a table with the trace in one column
-
-
-def _json_attribute(text: Any) -> Any:
-    if isinstance(text, str) and text.startswith('"'):
-        try:
-            return json.loads(text)
-        except ValueError:
-            return text  # a preview, cut short
-    return decoded(text)
 
 
 def _mlflow_assessments(trace: Fields) -> Iterator[Fields]:
@@ -35,7 +25,7 @@ def _mlflow_text(record: Fields) -> dict[str, Any]:
     asked = first(root, "attributes.mlflow.spanInputs") or first(trace, "request", "info.request_preview")
     replied = first(root, "attributes.mlflow.spanOutputs") or first(trace, "response", "info.response_preview")
     expected = [a for a in _mlflow_assessments(trace) if first(a, "assessment_name", "name") == "expected_response"]
-    return traced_text(_json_attribute(asked), _json_attribute(replied)) | given(
+    return traced_text(unquoted(asked), unquoted(replied)) | given(
         id=first(trace, "info.trace_id", "trace_id"),
         group=first(trace, "info.trace_metadata.mlflow.trace.session", "trace_metadata.mlflow.trace.session"),
         references=first(expected, "*.expectation.value"),

@@ -39,7 +39,7 @@ def read_delimited(file: TextFile, options: ReadOptions, notes: Notes) -> Iterat
 def _given_separator(options: ReadOptions) -> str | None:
     given = _SEPARATOR_NAMES.get(options.separator or "", options.separator)
     if given is not None and (len(given) != 1 or given in '"\r\n'):
-        raise InputError(f"--separator is one character, or 'tab', not {given!r}.")
+        raise InputError(f"`separator` is one character, or 'tab', not {given!r}.")
     return given
 
 
@@ -97,12 +97,12 @@ def _lines(name: str, text: TextIO, dialect: Dialect) -> Iterator[Line]:
             raise limits.row_too_large(f"{name}, line {number}", limits.ROW_SIZE) from None
         raise InputError(
             f"{name}, line {number}: a quote is not closed, or text follows it ({error}). Double any quote inside a "
-            "quoted value, or name the right separator with --separator."
+            "quoted value, or name the right separator with `separator`."
         ) from None
 
 
 def _restore_formula_like(fields: dict[str, Any]) -> None:
-    """Take off the apostrophe with which `score --out` keeps a cell from becoming a formula."""
+    """Take off the apostrophe with which `steelyard score` keeps a cell from becoming a formula."""
     for column, cell in fields.items():
         if _DEFUSED.match(cell):
             fields[column] = cell[1:]

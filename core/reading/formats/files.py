@@ -7,42 +7,42 @@ import shutil
 import sys
 import tempfile
 import weakref
-import zipfile
 import zlib
 from collections.abc import Callable, Iterator
 from difflib import get_close_matches
+from functools import cached_property
 from pathlib import Path, PurePosixPath
 from typing import IO, Any
 
 from steelyard.core.errors import InputError
 from steelyard.core.reading import limits
 from steelyard.core.reading.formats.delimited import read_delimited
-from steelyard.core.reading.formats.excel import read_excel
+from steelyard.core.reading.formats.excel import note_uncalculated, read_excel
 from steelyard.core.reading.formats.json_text import read_json
 from steelyard.core.reading.formats.parquet import read_parquet
-from steelyard.core.reading.formats.parts import Entry, Part
+from steelyard.core.reading.formats.parts import Entry, Part, decoded_columns
 from steelyard.core.reading.formats.text import TextFile
 from steelyard.core.reading.notes import Notes, listed
 from steelyard.core.reading.options import ReadOptions
 
+if sys.version_info >= (3, 14):
+    import zipfile
+
+    from compression import zstd
+else:
+    from backports import zstd
+    from backports.zstd import zipfile
+
 _TABLES = (".csv", ".tsv", ".tab")
 _JSON = (".json", ".jsonl", ".ndjson")
 _PACKED = (".gz", ".bz2", ".xz", ".zst", ".zip")
-_DATA = (*_TABLES, *_JSON, ".xlsx", ".xlsm", ".xls", ".ods", ".parquet", ".pq")
-_DAMAGED = (OSError, EOFError, ValueError, RuntimeError, zlib.error, lzma.LZMAError, zipfile.BadZipFile)
-
-
-def _open_zstd(path: Path) -> Any:
-    import pyarrow
-
-    return pyarrow.input_stream(str(path), compression="zstd")
-
-
+_DATA = (*_TABLES, *_JSON, ".xlsx", ".xlsm", ".xls", ".ods", ".parquet", ".pq", ".eval", ".zip")
+_DAMAGED = (OSError, EOFError, ValueError, RuntimeError, zlib.error, lzma.LZMAError, zstd.ZstdError, zipfile.BadZipFile)
 _UNPACKERS: dict[bytes, Callable[[Path], Any]] = {
     b"\x1f\x8b": gzip.open,
     **{b"BZh%d" % level: bz2.open for level in range(1, 10)},
     b"\xfd7zXZ": lzma.open,
-    b"\x28\xb5\x2f\xfd": _open_zstd,
+    b"\x28\xb5\x2f\xfd": zstd.open,
 }
 
 
@@ -92,12 +92,14 @@ class _Opener:
     def __init__(self, options: ReadOptions, notes: Notes) -> None:
         self._options = options
         self._notes = notes
-        self._scratch: str | None = None
+
+    @cached_property
+    def _scratch(self) -> str:
+        folder = tempfile.mkdtemp(prefix="steelyard-")
+        weakref.finalize(self, shutil.rmtree, folder, ignore_errors=True)
+        return folder
 
     def copy(self, stream: IO[bytes], limit: float = float("inf"), name: str = "") -> Path:
-        if self._scratch is None:
-            self._scratch = tempfile.mkdtemp(prefix="steelyard-")
-            weakref.finalize(self, shutil.rmtree, self._scratch, ignore_errors=True)
         with tempfile.NamedTemporaryFile(dir=self._scratch, delete=False) as copy:
             while chunk := stream.read(limits.MB):
                 copy.write(chunk)
@@ -110,7 +112,7 @@ class _Opener:
         visible = sorted(
             path for path in paths if not any(part.startswith((".", "~$", "__MACOSX")) for part in path.split("/"))
         )
-        wanted = [path for path in visible if _suffix(path) in (*_DATA, ".zip")]
+        wanted = [path for path in visible if _suffix(path) in _DATA]
         if not wanted:
             raise InputError(f"{name} has no CSV, TSV, Excel, JSON, JSONL or Parquet file. Give the path of one.")
         if len(wanted) > 1:
@@ -122,53 +124,48 @@ class _Opener:
     def parts(self, name: str, path: Path, layers: int = 0) -> list[Part]:
         with path.open("rb") as file:
             magic = file.read(32)
-        if magic.startswith(b"\xd0\xcf\x11\xe0"):
-            raise InputError(f"{name} is an old or password-protected Excel file. Save it as .xlsx with no password.")
         if magic.startswith(b"version https://git-lfs"):
             raise InputError(f"{name} is a Git LFS pointer, not the data. Fetch it with `git lfs pull`.")
+        if magic.startswith(b"\xd0\xcf\x11\xe0"):
+            return [self._part(name, read_excel, name, path)]
         if magic.startswith(b"PAR1"):
-            return [self._part(name, lambda: read_parquet(name, path))]
-        if magic.startswith((b"PK\x03\x04", *_UNPACKERS)):
-            if layers > 1:
-                raise InputError(f"{name} is compressed several times over. Unpack it first.")
-            try:
-                unpacked = self._unpack(name, path, magic)
-            except InputError:
-                raise
-            except _DAMAGED as error:
-                raise InputError(f"{name} cannot be unpacked ({error}). Download or save it again.") from error
-            if unpacked is None:
-                return [self._part(name, lambda: read_excel(name, path, self._options, self._notes))]
-            return [part for inner, copy in unpacked for part in self.parts(inner, copy, layers + 1)]
-        text = TextFile(name, path, self._options.encoding, self._notes)
-        read = read_json if _is_json(_suffix(name), text.head) else read_delimited
-        return [self._part(name, lambda: read(text, self._options, self._notes))]
+            return [self._part(name, read_parquet, name, path)]
+        if not magic.startswith((b"PK\x03\x04", *_UNPACKERS)):
+            text = TextFile(name, path, self._options.encoding, self._notes)
+            return [self._part(name, read_json if _is_json(_suffix(name), text.head) else read_delimited, text)]
+        if layers > 1:
+            raise InputError(f"{name} is compressed several times over. Unpack it first.")
+        try:
+            return self._unpacked(name, path, magic, layers + 1)
+        except InputError:
+            raise
+        except _DAMAGED as error:
+            raise InputError(f"{name} cannot be unpacked ({error}). Download or save it again.") from error
 
-    def _unpack(self, name: str, path: Path, magic: bytes) -> list[tuple[str, Path]] | None:
-        """The files inside a compressed one, or None for a workbook."""
+    def _unpacked(self, name: str, path: Path, magic: bytes, layers: int) -> list[Part]:
         limit = limits.unpacked_limit(path.stat().st_size)
         for start, unpacker in _UNPACKERS.items():
             if magic.startswith(start):
                 with unpacker(path) as stream:
-                    return [(name, self.copy(stream, limit, name))]
+                    return self.parts(name, self.copy(stream, limit, name), layers)
         with zipfile.ZipFile(path) as archive:
             if sum(member.file_size for member in archive.infolist()) > limit:
                 raise limits.unpacks_too_far(name)
-            members = [member.filename for member in archive.infolist() if not member.is_dir()]
-            if "xl/workbook.xml" in members:
-                return None
-            if "mimetype" in members or "xl/workbook.bin" in members:
-                raise InputError(f"{name} is a kind of spreadsheet that is not read. Save it as .xlsx or CSV.")
-            unpacked = []
-            for member in members if len(members) == 1 else self.data_files(name, members):
-                with archive.open(member) as stream:
-                    unpacked.append((f"{name}/{member}", self.copy(stream)))
-            return unpacked
+            members = [member for member in dict.fromkeys(archive.namelist()) if not member.endswith("/")]
+            if not {"xl/workbook.xml", "xl/workbook.bin", "mimetype"}.isdisjoint(members):
+                note_uncalculated(name, archive, self._notes)
+                return [self._part(name, read_excel, name, path)]
+            if not {"header.json", "_journal/start.json"}.isdisjoint(members) and _suffix(name) != ".zip":  # Inspect
+                members = [member for member in members if member.startswith("samples/")]
+            elif len(members) != 1:
+                members = self.data_files(name, members)
+            copies = {f"{name}/{member}": self.copy(archive.open(member)) for member in members}
+        return [part for inner, copy in copies.items() for part in self.parts(inner, copy, layers)]
 
-    def _part(self, name: str, read: Callable[[], Iterator[Entry]]) -> Part:
-        def entries(opener: _Opener = self) -> Iterator[Entry]:  # the opener's copies last as long as it does
+    def _part(self, name: str, read: Callable[..., Iterator[Entry]], *file: Any) -> Part:
+        def entries() -> Iterator[Entry]:  # holds the opener, whose copies last as long as it does
             try:
-                yield from read()
+                yield from decoded_columns(read(*file, self._options, self._notes), self._notes)
             except OSError as error:
                 raise _unreadable(name, error) from error
 

@@ -3,7 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import chain, islice, repeat
+from itertools import chain, islice, pairwise, repeat
 from typing import Any
 
 from steelyard.core.errors import InputError
@@ -17,7 +17,8 @@ Line = tuple[int, Sequence[Any]]  # a row's number in its file, and its cells
 HEADER_SEARCH = 30
 _SUMMARY = re.compile(r"(grand )?(totals?|sum|average|avg|mean|summe|gesamt|mittelwert|moyenne):?", re.IGNORECASE)
 _FIGURE = re.compile(r"[-+\d.,% ]*")
-_UNIT = re.compile(r"\([^()]{1,20}\)|-")  # such as (1-5) under the header
+_UNIT = re.compile(r"\([^()]{1,20}\)|-|(Open-Ended )?Response")  # under the header: (1-5), or SurveyMonkey's words
+_IMPORT_ID = re.compile(r"""\{\s*["']ImportId["']""")  # in the last of the rows that Qualtrics puts under the header
 _DECORATION = re.compile(r"```\w*|:?-{3,}:?")  # a code fence, or the rule under a Markdown table's header
 
 
@@ -81,14 +82,19 @@ def grid_entries(
     names = unique_names(header)
     unnamed = [column for column, cell in zip(names, header, strict=True) if not filled([cell])]
     unused = [column for column in unnamed if all(_lacks(cells, names.index(column)) for _, cells in top[at:])]
+    start = next(
+        (i + 1 for i, (_, cells) in enumerate(top[: at + 3]) if i > at and _IMPORT_ID.match(filled(cells)[0])), at + 1
+    )
+    if start > at + 1:
+        notes.add(f"{name}: the survey's extra header rows, up to {unit} {top[start - 1][0]}, are skipped.")
     tally = Tally()
-    for (number, cells), is_last in _marking_last(chain(top[at + 1 :], rows)):
+    for (number, cells), (following, _) in pairwise(chain(top[start:], rows, [(0, ())])):
         place = f"{name}, {unit} {number}"
         if cells[-1] == header[-1] and unique_names(cells) == names:
             tally.count("A repeat of the header is skipped", place)
         elif number == top[at + 1][0] and all(map(_UNIT.fullmatch, filled(cells))) and len(filled(cells)) < len(names):
             notes.add(f"{place} describes the columns ({' '.join(filled(cells))}) and is skipped.")
-        elif is_last and _is_summary(cells, names):
+        elif not following and _is_summary(cells, names):
             notes.add(f"{place} is a summary ({' '.join(filled(cells))}) and is skipped.")
         else:
             if is_text and len(cells) != len(names):
@@ -128,16 +134,7 @@ def _check_width(cells: Sequence[Any], width: int, place: str, tally: Tally) -> 
     if filled(cells[width:]):
         raise InputError(
             f"{place} has {len(cells)} cells, but the header has {width}. Put quotes around any value that holds "
-            "the separator, or name the right one with --separator."
+            "the separator, or name the right one with `separator`."
         )
     if len(cells) < width:
         tally.count("A row with fewer cells than the header is filled with blanks", place)
-
-
-def _marking_last(lines: Iterator[Line]) -> Iterator[tuple[Line, bool]]:
-    previous = next(lines, None)
-    if previous is not None:
-        for line in lines:
-            yield previous, False
-            previous = line
-        yield previous, True

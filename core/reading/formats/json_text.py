@@ -141,7 +141,7 @@ def _object(name: str, place: str, scanner: _Scanner, options: ReadOptions, note
         return
     records = lookup(document, options.sheet) if options.sheet else records_in(document, name, notes)
     if not isinstance(records, list):
-        raise InputError(f"{name} has no list {options.sheet!r} for --sheet. Its keys are {listed(document)}.")
+        raise InputError(f"{name} has no list {options.sheet!r} for `sheet`. Its keys are {listed(document)}.")
     for number, record in enumerate(records, 1):
         yield _entry(f"{name}, record {number}", record)
 

@@ -10,7 +10,7 @@ from steelyard.core.reading.formats.parts import Entry
 _BATCH = 512
 
 
-def read_parquet(name: str, path: Path) -> Iterator[Entry]:
+def read_parquet(name: str, path: Path, *_: object) -> Iterator[Entry]:
     import pyarrow
     import pyarrow.parquet
 

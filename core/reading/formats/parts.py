@@ -1,11 +1,17 @@
 """What every format gives: records, each with its place for messages."""
 
 from collections.abc import Callable, Iterator
-from itertools import chain, islice
+from copy import copy
+from functools import cached_property
+from itertools import chain, islice, tee
 from typing import Any, NamedTuple
 
 from steelyard.core.errors import InputError
+from steelyard.core.reading.cells import unquoted
+from steelyard.core.reading.notes import Notes, listed
 from steelyard.core.rows import Row
+
+FIRST_LOOK = 200  # records read to find the columns when scoring; a column that appears later is added then
 
 
 class Entry(NamedTuple):
@@ -19,35 +25,39 @@ class Part:
 
     def __init__(self, name: str, read: Callable[[], Iterator[Entry]]) -> None:
         self.name = name
-        self._read = read
-        self._first: list[Entry] | None = None
+        self.entries = self.look = read  # `look` is for a glance at the start, which must not use a generator up
 
-    def entries(self) -> Iterator[Entry]:
-        return self._read()
-
-    def peek(self, count: int) -> list[Entry]:
-        return list(islice(self._read(), count))
-
+    @cached_property
     def first_record(self) -> dict[str, Any] | None:
-        if self._first is None:
-            self._first = self.peek(1)
-        return self._first[0].fields if self._first else None
+        return next((entry.fields for entry in self.look()), None)
 
 
-class OneShotPart(Part):
-    """A generator. What `peek` takes from it is kept for the one full reading."""
+def one_shot_part(name: str, entries: Iterator[Entry]) -> Part:
+    """A generator. What is looked at is kept for the one full reading."""
+    unread = list(tee(entries, 1))
 
-    def __init__(self, name: str, entries: Iterator[Entry]) -> None:
-        super().__init__(name, lambda: entries)
-        self._taken: list[Entry] = []
-        self._is_spent = False
-
-    def entries(self) -> Iterator[Entry]:
-        if self._is_spent:
+    def read() -> Iterator[Entry]:
+        if not unread:
             raise InputError("The data is a generator that has been read already. Pass a list to read it twice.")
-        self._is_spent = True
-        return chain(self._taken, self._read())
+        return unread.pop()
 
-    def peek(self, count: int) -> list[Entry]:
-        self._taken += islice(self._read(), max(0, count - len(self._taken)))
-        return self._taken[:count]
+    part = Part(name, read)
+    part.look = lambda: islice(copy(unread[0]), FIRST_LOOK)
+    return part
+
+
+def decoded_columns(entries: Iterator[Entry], notes: Notes) -> Iterator[Entry]:
+    """Some tools write each text as a JSON string, quotes and all. One such cell may be a quotation; not a column."""
+    top = list(islice(entries, 20))
+    cells = {
+        name: [cell for entry in top if isinstance(cell := entry.fields.get(name), str) and cell]
+        for name in (top[0].fields if top else ())
+    }
+    quoted = [name for name, texts in cells.items() if len(texts) > 2 and all(unquoted(t) != t for t in texts)]
+    if quoted:
+        notes.add(f"Cells that are JSON strings are decoded, in {listed(quoted)}.")
+    for entry in chain(top, entries):
+        for name in quoted:
+            if name in entry.fields:
+                entry.fields[name] = unquoted(entry.fields[name])
+        yield entry

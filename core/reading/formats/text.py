@@ -11,9 +11,8 @@ from steelyard.core.errors import InputError
 from steelyard.core.reading.limits import MB
 from steelyard.core.reading.notes import Notes
 
-_LOOK = 4 * MB
-
-# What spreadsheets and editors save in, by region. Rarer encodings would only be wrong guesses; they need --encoding.
+_LOOK = 64 * MB
+# What spreadsheets and editors save in, by region. Rarer encodings would only be wrong guesses.
 _ENCODINGS = (
     *("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-32"),
     *("cp1250", "cp1251", "cp1252", "cp1253", "cp1254", "cp1255", "cp1256", "cp932", "gb18030", "cp949", "big5"),
@@ -27,25 +26,22 @@ class TextFile:
         self.name = name
         self._path = path
         with path.open("rb") as file:
-            start = file.read(_LOOK)
-        found = chardet.detect(start, max_bytes=_LOOK, include_encodings=_ENCODINGS)["encoding"]
-        self._encoding = encoding or ("utf-8" if found in ("ascii", None) else found)  # only the start was seen
+            found = (
+                encoding or chardet.detect(file.read(_LOOK), max_bytes=_LOOK, include_encodings=_ENCODINGS)["encoding"]
+            )
+        self._encoding = found
         with self.open() as text:
             self.head = text.read(self.HEAD)
-        if not encoding and "utf" not in str(self._encoding).lower():
-            notes.add(f"{name} is not UTF-8 and is read as {self._encoding}. If letters look wrong, give --encoding.")
+        if found and not encoding and not found.lower().startswith(("ascii", "utf")):
+            notes.add(f"{name} is not UTF-8 and is read as {found}. If letters look wrong, give `encoding`.")
 
     @contextmanager
     def open(self) -> Iterator[TextIO]:
         try:
-            file = self._path.open(encoding=self._encoding, newline="")
-        except LookupError:
-            raise InputError(f"{self._encoding!r} is not an encoding. Try --encoding utf-8 or cp1252.") from None
-        with file:
-            try:
+            with self._path.open(encoding=self._encoding, newline="") as file:
                 yield file
-            except UnicodeError as error:
-                raise InputError(
-                    f"{self.name} is not valid {self._encoding} text ({getattr(error, 'reason', error)}). "
-                    "Name its encoding with --encoding, such as utf-8 or cp1252, or save it as UTF-8."
-                ) from None
+        except UnicodeError as error:
+            raise InputError(
+                f"{self.name} is not valid {self._encoding} text ({getattr(error, 'reason', error)}). "
+                "Name its encoding with `encoding`, such as utf-8 or cp1252, or save it as UTF-8."
+            ) from None

@@ -27,7 +27,7 @@ def records_in(document: dict[str, Any], name: str, notes: Notes) -> list[Any]:
     if of_a_tool := [path for path in lists if text_export(lists[path][0])]:
         return lists[of_a_tool[0]]
     if len(usual or lists) > 1:
-        raise InputError(f"{name} holds several lists of rows: {listed(usual or lists)}. Choose with --sheet NAME.")
+        raise InputError(f"{name} holds several lists of rows: {listed(usual or lists)}. Choose with `sheet`.")
     if lists:
         path = (usual or list(lists))[0]
         if len(lists) > 1:

@@ -155,6 +155,22 @@ def tau2():
     save("tau2.json", {"tasks": [{"id": "7", "description": "the answer"}], "simulations": list(map(dumped, runs))})
 
 
+def inspect():
+    from inspect_ai import log, model, scorer
+
+    samples = []
+    for i, (asked, replied, rating, comment) in enumerate(CASES, 1):
+        turns = [model.ChatMessageUser(content=asked), model.ChatMessageAssistant(content=replied)]
+        edit = scorer.ScoreEdit(value=rating, provenance=log.ProvenanceData(author="ann"))
+        scores = {"quality": scorer.Score(value=rating, explanation=comment, history=[edit])}
+        scores["match"] = scorer.Score(value=scorer.INCORRECT if rating > 3 else scorer.CORRECT)
+        samples.append(log.EvalSample(id=i, epoch=1, input=asked, target="gold", messages=turns, scores=scores))
+    about = {"task": "capitals", "model": "m", "dataset": log.EvalDataset(), "config": log.EvalConfig()}
+    whole = log.EvalLog(status="success", eval=log.EvalSpec(created=NOW.isoformat(), **about), samples=samples)
+    log.write_eval_log(whole, HERE / "inspect.eval")
+    save("inspect.json", whole.model_dump(mode="json", exclude_none=True))
+
+
 def transcripts():
     from anthropic import types as claude
     from openai.types import chat, responses
@@ -206,7 +222,7 @@ def transcripts():
 
 
 if __name__ == "__main__":
-    writers = (langfuse, langsmith, phoenix, mlflow, label_studio, argilla, tau2, transcripts)
+    writers = (langfuse, langsmith, phoenix, mlflow, label_studio, argilla, tau2, inspect, transcripts)
     for write in writers:
         if write.__name__ in sys.argv or len(sys.argv) == 1:
             write()

@@ -1,4 +1,4 @@
-"""Counts that show whether data was understood, gathered in one pass."""
+"""What `steelyard inspect` counts, in one pass over the data."""
 
 from collections import Counter
 from dataclasses import dataclass, field
