@@ -44,7 +44,7 @@ def word_spans(text: str) -> list[tuple[int, int]]:
 
 def spaced(text: str) -> str:
     """The text with spaces around each character of an unspaced script, for libraries that split at spaces."""
-    return str(_UNSPACED_CHARACTER.sub(r" \g<0> ", text))
+    return text if text.isascii() else str(_UNSPACED_CHARACTER.sub(r" \g<0> ", text))
 
 
 @lru_cache(maxsize=512)
@@ -57,13 +57,16 @@ def ngrams(items: Sequence[str], n: int) -> list[Gram]:
     return list(zip(*(items[start:] for start in range(n)), strict=False))
 
 
-def ngram_counts(items: Sequence[str], n: int) -> Counter[Gram]:
+@lru_cache(maxsize=1024)
+def ngram_counts(items: Gram, n: int) -> Counter[Gram]:
+    """Callers share the result, so must not change it."""
     return Counter(ngrams(items, n))
 
 
-def numbers(text: str) -> list[Decimal]:
+@lru_cache(maxsize=512)
+def numbers(text: str) -> tuple[Decimal, ...]:
     """The numbers written in digits, in order. 1,200 and 1200.0 are equal."""
-    return [Decimal(found.replace(",", "")) for found in _NUMBER.findall(text)]
+    return tuple(Decimal(found.replace(",", "")) for found in _NUMBER.findall(text))
 
 
 def spread(items: Sequence[T], limit: int) -> list[T]:

@@ -4,17 +4,18 @@ import math
 import re
 from collections import defaultdict
 from collections.abc import Iterator
-from difflib import SequenceMatcher
-from itertools import accumulate
+from itertools import accumulate, groupby
 from typing import NamedTuple
 
 from steelyard.core.rows import Row
 from steelyard.metric_bank.text import share
 
 _MIN_MATCH = 3
-_MAX_WORD = 64  # longer runs of letters are matched in pieces, which bounds the number of substrings
+_TOKEN = re.compile(r"\w+|\W")
+# A word with the separators on either side. A run of over 64 letters counts as several words.
+_WORD = re.compile(r"(?=(\W{0,8})(\w{1,64})(\W{0,8}))(?:\1\2)")
 
-Places = dict[str, tuple[set[int], set[int]]]  # where a substring starts in the output, and in the reference
+Places = tuple[set[int], set[int]]  # where a substring starts in the output, and in the reference
 
 
 class Match(NamedTuple):
@@ -39,86 +40,114 @@ def _cost(output: str, reference: str) -> int:
     return cost
 
 
+class _Text:
+    """A text, the substrings of it that may be matched, and which of its characters already are."""
+
+    def __init__(self, text: str) -> None:
+        self.text, self.used = text, bytearray(len(text))
+        self.edges = {0, *accumulate(map(len, _TOKEN.findall(text)))}
+        self.word_end = [0] * len(text)  # for each place, where its word and the separators after that end
+        for word in _WORD.finditer(text):
+            self.word_end[word.start() : word.end(2)] = [word.end(3)] * (word.end(2) - word.start())
+
+    def places(self, part: str) -> tuple[set[int], set[int]]:
+        """Where `part` is a run of whole words and separators, and where it lies within one word's reach."""
+        whole, inside, at = set(), set(), -1
+        while (at := self.text.find(part, at + 1)) >= 0:
+            if at in self.edges and at + len(part) in self.edges:
+                whole.add(at)
+            if at + len(part) <= self.word_end[at]:
+                inside.add(at)
+        return whole, inside
+
+    def longest(self, start: int, end: int) -> int:
+        """The size of the longest unused substring from `start`, and up to `end`, that may be matched."""
+        if (taken := self.used.find(1, start, end)) >= 0:
+            end = taken
+        if start not in self.edges:
+            return min(end, self.word_end[start]) - start
+        while end > self.word_end[start] and end not in self.edges:
+            end -= 1
+        return end - start
+
+    def unused(self, places: set[int], size: int) -> Iterator[int]:
+        return (at for at in sorted(places) if self.used.find(1, at, at + size) < 0)
+
+
 def _greedy_matches(output: str, reference: str) -> Iterator[Match]:
-    """Longest first. Among equals, prefer a substring whose counts differ between the texts, then a rarer one."""
-    places: Places = defaultdict(lambda: (set(), set()))
-    for text, i, j in _word_runs(output, reference):
-        places[text][0].add(i)
-        places[text][1].add(j)
-    inside = [_inside_words(text) for text in (output, reference)]
-    for text in inside[0].keys() & inside[1].keys():
-        for side in (0, 1):
-            places[text][side].update(inside[side][text])
-
-    def priority(text: str) -> tuple[int, bool, int, int]:
-        ours, theirs = places[text]
-        return -len(text), len(ours) == len(theirs), len(ours) + len(theirs), min(ours)
-
-    used = bytearray(len(output)), bytearray(len(reference))
-    for text in sorted(places, key=priority):
-        for i, j in _pairs(places[text], used, len(text)):
-            yield Match(i, j, len(text))
-
-
-def _pairs(
-    places: tuple[set[int], set[int]], used: tuple[bytearray, bytearray], size: int
-) -> Iterator[tuple[int, int]]:
-    """Pair the unused occurrences from left to right, and mark them as used."""
-
-    def unused(side: int) -> Iterator[int]:
-        return (at for at in sorted(places[side]) if used[side].find(1, at, at + size) < 0)
-
-    for i, j in zip(unused(0), unused(1), strict=False):
-        used[0][i : i + size] = used[1][j : j + size] = b"\1" * size
-        yield i, j
+    """Longest first. Each place in the output waits at the longest size that it might still match."""
+    ours, theirs = _Text(output), _Text(reference)
+    waiting: defaultdict[int, list[int]] = defaultdict(list)
+    end = 0
+    for start in range(len(output)):
+        end = max(end, start)
+        while end < len(output) and output[start : end + 1] in reference:
+            end += 1
+        if end - start >= _MIN_MATCH:
+            waiting[ours.longest(start, end)].append(start)
+    for size in range(max(waiting, default=0), _MIN_MATCH - 1, -1):
+        if starts := [start for start in waiting.pop(size, ()) if not ours.used[start]]:
+            parts = {output[start : start + size] for start in starts if ours.used.find(1, start, start + size) < 0}
+            yield from _paired([_shared_places(part, ours, theirs) for part in parts], size, ours, theirs)
+            for start in starts:
+                waiting[ours.longest(start, start + size - 1)].append(start)
+    for size in range(_MIN_MATCH - 1, 0, -1):
+        yield from _paired(_shared_ends(size, ours, theirs), size, ours, theirs)
 
 
-def _word_runs(output: str, reference: str) -> Iterator[tuple[str, int, int]]:
-    """Shared runs of whole words and separators. A short one counts only at the start or end of both texts."""
-    ours, theirs = (re.findall(r"\w+|\W", text) for text in (output, reference))
-    our_starts, their_starts = ([0, *accumulate(map(len, side))] for side in (ours, theirs))
-    where = defaultdict(list)
-    for j, token in enumerate(theirs):
-        where[token].append(j)
-    for i, token in enumerate(ours):
-        for j in where[token]:
-            n = 0
-            while i + n < len(ours) and j + n < len(theirs) and ours[i + n] == theirs[j + n]:
-                n += 1
-                text = output[our_starts[i] : our_starts[i + n]]
-                if len(text) >= _MIN_MATCH or i == j == 0 or (i + n, j + n) == (len(ours), len(theirs)):
-                    yield text, our_starts[i], their_starts[j]
-
-
-def _inside_words(text: str) -> dict[str, list[int]]:
-    """Substrings of one word with the separators on either side of it, and where each starts."""
-    found = defaultdict(list)
-    for word in re.finditer(rf"(?=(\W{{0,8}})(\w{{1,{_MAX_WORD}}})(\W{{0,8}}))(?:\1\2)", text):
-        for start in range(word.start(), word.end(2)):
-            for end in range(start + _MIN_MATCH, word.end(3) + 1):
-                found[text[start:end]].append(start)
+def _shared_places(part: str, ours: _Text, theirs: _Text) -> Places:
+    found: Places = set(), set()
+    for in_output, in_reference in zip(ours.places(part), theirs.places(part), strict=True):
+        if in_output and in_reference:
+            found[0].update(in_output)
+            found[1].update(in_reference)
     return found
 
 
+def _shared_ends(size: int, ours: _Text, theirs: _Text) -> list[Places]:
+    """A run too short to match elsewhere still does at the start or the end of both texts."""
+    found: defaultdict[str, Places] = defaultdict(lambda: (set(), set()))
+    for i, j in ((0, 0), (len(ours.text) - size, len(theirs.text) - size)):
+        whole = {i, i + size} <= ours.edges and {j, j + size} <= theirs.edges
+        if whole and (part := ours.text[i : i + size]) == theirs.text[j : j + size]:
+            found[part][0].add(i)
+            found[part][1].add(j)
+    return list(found.values())
+
+
+def _paired(substrings: list[Places], size: int, ours: _Text, theirs: _Text) -> Iterator[Match]:
+    """Pair unused occurrences from left to right. A substring whose counts differ goes first, then a rarer one."""
+
+    def priority(places: Places) -> tuple[bool, int, int]:
+        return len(places[0]) == len(places[1]), len(places[0]) + len(places[1]), min(places[0], default=0)
+
+    for in_output, in_reference in sorted(substrings, key=priority):
+        for i, j in zip(ours.unused(in_output, size), theirs.unused(in_reference, size), strict=False):
+            ours.used[i : i + size] = theirs.used[j : j + size] = b"\1" * size
+            yield Match(i, j, size)
+
+
 def _in_order(matches: list[Match]) -> set[Match]:
-    """The matches that keep their order in both texts, weighted by size. The others are shifts."""
+    """The matches that keep their order in both texts, taking the longest stretches first. The others are shifts."""
+    rank = {match: place for place, match in enumerate(sorted(matches, key=lambda match: match.in_reference))}
+    stretches = [
+        [match for _, match in stretch]
+        for _, stretch in groupby(enumerate(matches), key=lambda placed: rank[placed[1]] - placed[0])
+    ]
+    regular: set[Match] = set()
+    for stretch in sorted(stretches, key=lambda stretch: -sum(match.size for match in stretch)):
+        if not _crossed(stretch[0], regular):
+            regular.update(stretch)
+    return regular
 
-    def characters(ordered: list[Match]) -> list[tuple[Match, int]]:
-        return [(match, i) for match in ordered for i in range(match.size)]
 
-    by_reference = sorted(matches, key=lambda match: match.in_reference)
-    if by_reference == matches:
-        return set(matches)
-    ours = characters(matches)
-    blocks = SequenceMatcher(None, ours, characters(by_reference), autojunk=False).get_matching_blocks()
-    return {match for start, _, size in blocks for match, _ in ours[start : start + size]}
+def _crossed(one: Match, others: set[Match]) -> list[Match]:
+    return [match for match in others if (match.in_output < one.in_output) != (match.in_reference < one.in_reference)]
 
 
 def _shift_distance(shift: Match, regular: set[Match]) -> int:
     """How many of the output's characters lie between a shift and the far side of the matches it crosses."""
-    crossed = sorted(
-        match for match in regular if (match.in_output < shift.in_output) != (match.in_reference < shift.in_reference)
-    )
+    crossed = sorted(_crossed(shift, regular))
     if not crossed:
         return 0
     if crossed[0].in_output < shift.in_output:

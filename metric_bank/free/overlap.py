@@ -1,21 +1,22 @@
-"""Published overlap metrics that a library computes. Libraries are imported on use, as nltk alone takes seconds."""
+"""Published overlap metrics. Their libraries are imported on use, as nltk alone takes seconds."""
 
-from collections.abc import Sequence
 from functools import cache, lru_cache
 from statistics import fmean
 from types import SimpleNamespace
 from typing import Any
 
 import regex
+from rapidfuzz.distance import LCSseq
 
 from steelyard.core.rows import Row
 from steelyard.metric_bank.protocol import Score
-from steelyard.metric_bank.text import sentences, spaced, tokens
+from steelyard.metric_bank.text import Gram, f_measure, ngram_counts, sentences, share, spaced, tokens
 
-_ROUGE_KINDS = {"rouge1": "ROUGE-1", "rouge2": "ROUGE-2", "rougeL": "ROUGE-L"}
+_ROUGE_WORD = regex.compile(r"[\p{L}\p{N}\p{M}]+")
 
 
-def _sacrebleu(metric: Any, output: str, references: Sequence[str]) -> float:
+@lru_cache(maxsize=512)  # IBLEU asks again for BLEU
+def _sacrebleu(metric: Any, output: str, references: tuple[str, ...]) -> float:
     return float(metric.sentence_score(spaced(output), [spaced(text) for text in references]).score)
 
 
@@ -27,15 +28,11 @@ def _scorer(name: str, **options: bool) -> Any:
 
 
 def bleu(row: Row) -> float:
-    return min(100.0, _sacrebleu(_scorer("BLEU", effective_order=True), row.output, row.references))
+    return min(100.0, _sacrebleu(_scorer("BLEU", effective_order=True), row.output, tuple(row.references)))
 
 
 def chrf(row: Row) -> float:
-    return _sacrebleu(_scorer("CHRF"), row.output, row.references)
-
-
-def ter(row: Row) -> float:
-    return _sacrebleu(_scorer("TER"), row.output, row.references)
+    return _sacrebleu(_scorer("CHRF"), row.output, tuple(row.references))
 
 
 def ibleu(row: Row, alpha: float) -> float:
@@ -73,18 +70,19 @@ def meteor(row: Row) -> float:
     return float(meteor_score(references, tokens(row.output), stemmer=_stemmer(), wordnet=no_synonyms))
 
 
-@cache
-def _rouge_scorer() -> Any:
-    from rouge_score.rouge_scorer import RougeScorer
-
-    # The library's own tokenizer, but for every script: its own drops all that is not ASCII.
-    tokenizer = SimpleNamespace(tokenize=lambda text: regex.findall(r"[\p{L}\p{N}\p{M}]+", spaced(text.lower())))
-    return RougeScorer(list(_ROUGE_KINDS), tokenizer=tokenizer)
-
-
 def rouge(row: Row) -> Score:
-    best = _rouge_scorer().score_multi(row.references, row.output)
-    parts = {label: float(best[kind].fmeasure) for kind, label in _ROUGE_KINDS.items()}
+    """As the rouge-score package computes it, but for every script: its tokenizer drops all that is not ASCII."""
+    output, *references = (tuple(_ROUGE_WORD.findall(spaced(text.lower()))) for text in (row.output, *row.references))
+
+    def ngram_f1(reference: Gram, n: int) -> float:
+        ours, theirs = ngram_counts(output, n), ngram_counts(reference, n)
+        return f1((ours & theirs).total(), ours.total(), theirs.total())
+
+    def f1(shared: int, ours: int, theirs: int) -> float:
+        return f_measure(share(shared, ours), share(shared, theirs))
+
+    parts = {f"ROUGE-{n}": max(ngram_f1(reference, n) for reference in references) for n in (1, 2)}
+    parts["ROUGE-L"] = max(f1(LCSseq.similarity(output, other), len(output), len(other)) for other in references)
     return Score(fmean(parts.values()), reason=", ".join(f"{label} {value:.3f}" for label, value in parts.items()))
 
 

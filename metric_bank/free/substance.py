@@ -27,29 +27,29 @@ _HEDGE = re.compile(
 )
 
 
-def _content(text: str) -> set[str]:
+def content_vocabulary(text: str) -> set[str]:
     # A lone Latin letter or digit is a list marker, a variable or the end of a split contraction.
     return {word for word in words(text) if len(word) > 1 or not word.isascii()} - _FUNCTION_WORDS
 
 
 def content_words(row: Row) -> Score:
-    return log_count(len(_content(row.output)), "content word")
+    return log_count(len(content_vocabulary(row.output)), "content word")
 
 
 def content_density(row: Row) -> float:
-    return share(len(_content(row.output)), len(words(row.output)))
+    return share(len(content_vocabulary(row.output)), len(words(row.output)))
 
 
 def new_content_words(row: Row) -> Score:
-    return log_count(len(_content(row.output) - _content(row.input)), "new content word")
+    return log_count(len(content_vocabulary(row.output) - content_vocabulary(row.input)), "new content word")
 
 
 def shared_content_words(row: Row) -> Score:
-    return log_count(len(_content(row.output) & _content(row.input)), "shared content word")
+    return log_count(len(content_vocabulary(row.output) & content_vocabulary(row.input)), "shared content word")
 
 
 def last_line_uptake(row: Row) -> Score:
-    return log_count(len(_content(row.output) & _content(row.input.strip().rpartition("\n")[2])), "shared content word")
+    return log_count(len(content_vocabulary(row.output) & content_vocabulary(row.input.strip().rpartition("\n")[2])), "shared content word")
 
 
 def word_share(row: Row, among: Collection[str]) -> float:
