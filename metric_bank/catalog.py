@@ -10,6 +10,7 @@ from importlib.util import find_spec
 from typing import Any
 
 from steelyard.core.errors import ModelUnavailableError
+from steelyard.core.extras import install_command
 from steelyard.core.progress import track
 from steelyard.core.rows import Row
 from steelyard.metric_bank.card import MetricCard
@@ -34,7 +35,7 @@ class Entry:
         return Checkpoint(card.model, card.download_mb, card.name, tuple(self.files))
 
     def not_installed(self) -> str:
-        return f"needs `pip install 'steelyard[{self.extra}]'`" if self.extra and not find_spec(self.extra) else ""
+        return f"needs `{install_command(self.extra)}`" if self.extra and not find_spec(self.extra) else ""
 
 
 _WIRING = [item.name for item in fields(Entry) if item.name != "card"]

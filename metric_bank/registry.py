@@ -11,6 +11,7 @@ from steelyard.metric_bank import guards
 from steelyard.metric_bank.card import MetricCard
 from steelyard.metric_bank.catalog import BankMetric, Entry, entries, resolve, unmet_need
 from steelyard.metric_bank.custom import ENTRY_POINT_GROUP, ColumnMetric, metric, user_metrics
+from steelyard.metric_bank.faithfulness import FAITHFULNESS
 from steelyard.metric_bank.models.pool import release_models, usable_memory_mb
 from steelyard.metric_bank.protocol import Metric
 
@@ -37,7 +38,8 @@ State = dict[str, Any]
 
 def cards() -> list[MetricCard]:
     """The cards of every built-in metric, then of users' metrics."""
-    return [entry.card for entry in entries().values()] + [added.card for added in user_metrics().values()]
+    built_in = [*(entry.card for entry in entries().values()), FAITHFULNESS.card]
+    return built_in + [added.card for added in user_metrics().values()]
 
 
 def find_card(name: str) -> MetricCard:
@@ -93,6 +95,8 @@ def _misfit(card: MetricCard, rows: Sequence[Row]) -> str:
 
 def obstacle(card: MetricCard) -> str:
     """Why this machine cannot run the metric on any data, or an empty string."""
+    if card.name == FAITHFULNESS.name:
+        return "needs a judge model"
     if card.download_mb and card.download_mb > usable_memory_mb():
         return "needs more memory than this machine has"
     entry = _entry(card.name)
@@ -140,6 +144,11 @@ def restore(name: str, state: Mapping[str, Any]) -> Metric:
         return guards.restore(name, state)
     if "column" in state:
         return ColumnMetric(name, state["column"])
+    if name == FAITHFULNESS.name:
+        raise InputError(
+            f"{name} needs a judge model, so it runs in `learn` or as steelyard.Faithfulness. "
+            "ContextFaithfulness and InputFaithfulness make the same check with no key."
+        )
     entry = _entry(name)
     if entry is None:
         if name not in user_metrics():

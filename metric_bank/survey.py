@@ -49,7 +49,7 @@ class Survey:
             budget = download_budget_mb if models else math.inf  # without `models`, the budget is not the reason
             usable, self.dropped = registry.shortlist(first, download_budget_mb=budget)
             unasked = [card.name for card in usable if card.cost == "model" and not models]
-            self.dropped |= dict.fromkeys(unasked, "runs a model: add --models, or name it with --metric")
+            self.dropped |= dict.fromkeys(unasked, "runs a model: give `models`, or name it with `metrics`")
             names = [card.name for card in usable if card.name not in unasked]
         self.tallies = {name: Tally(registry.prepare(name, first)[0]) for name in names}
         for name, tally in self.tallies.items():

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from steelyard.cli.data_options import data_options_for_scoring
-from steelyard.cli.output import emit, json_option, table
+from steelyard.cli.output import emit, json_option, table, with_flags
 
 if TYPE_CHECKING:
     from steelyard.core.reading import ReadOptions
@@ -113,10 +113,11 @@ def score(
         {"name": name, "available": True, "mean": t.mean, "scored": t.scored, "unscored": t.unscored, "reason": t.cause}
         for name, t in survey.tallies.items()
     ]
-    dropped = [{"name": name, "available": False, "reason": reason} for name, reason in survey.dropped.items()]
+    reasons = {name: with_flags(reason) for name, reason in survey.dropped.items()}
+    dropped = [{"name": name, "available": False, "reason": reason} for name, reason in reasons.items()]
     sections = [
         table([("Metric", "Mean", ""), *map(_summary_line, ran)]),
-        _not_run(survey.dropped),
+        _not_run(reasons),
         "\n".join(f"Note: {note}" for note in source.notes),
         f"Scored {count:,} rows" + (f" into {out}." if out else ". Add --out FILE to keep each row's values."),
     ]

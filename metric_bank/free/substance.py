@@ -49,7 +49,10 @@ def shared_content_words(row: Row) -> Score:
 
 
 def last_line_uptake(row: Row) -> Score:
-    return log_count(len(content_vocabulary(row.output) & content_vocabulary(row.input.strip().rpartition("\n")[2])), "shared content word")
+    return log_count(
+        len(content_vocabulary(row.output) & content_vocabulary(row.input.strip().rpartition("\n")[2])),
+        "shared content word",
+    )
 
 
 def word_share(row: Row, among: Collection[str]) -> float:

@@ -1,17 +1,20 @@
 """Metrics that weigh a classifier's label probabilities."""
 
+import textwrap
 from collections.abc import Iterable, Mapping, Sequence
 from statistics import fmean
 
 from steelyard.core.errors import ModelUnavailableError
 from steelyard.core.rows import Row
+from steelyard.metric_bank.evidence import SourceIndex, passages, source_of
 from steelyard.metric_bank.models.checkpoint import Checkpoint
 from steelyard.metric_bank.models.pool import shared
+from steelyard.metric_bank.protocol import Score
 from steelyard.metric_bank.text import sentences, spread, words
 
 Weights = Mapping[str, float]  # the score is the sum of weight x probability over these labels
 
-_MAX_CLAIMS, _EVIDENCE_SENTENCES = 12, 3
+_MAX_CLAIMS, _MAX_STATEMENTS, _EVIDENCE_SENTENCES = 12, 40, 3
 
 
 def _weights_in_order(labels: Iterable[str], weights: Weights, checkpoint: Checkpoint) -> list[float]:
@@ -53,6 +56,31 @@ def entailment(rows: Sequence[Row], checkpoint: Checkpoint, against: str) -> lis
     ]
     found = iter(_classify(pairs, checkpoint, {"entailment": 1.0}))
     return [fmean([next(found) for _ in made]) if made else 0.0 for made in claims]
+
+
+def faithfulness(rows: Sequence[Row], checkpoint: Checkpoint, against: str) -> list[Score]:
+    """Each statement is checked against the passages that a search finds for it. The reason quotes the weakest."""
+    checks = []
+    for row in rows:
+        index = SourceIndex(source_of(row) if against == "context" else row.input)
+        checks.append([(index.evidence(claim, _EVIDENCE_SENTENCES), claim) for claim in _statements(row.output)])
+    pairs = list(dict.fromkeys(pair for made in checks for pair in made))
+    support = dict(zip(pairs, _classify(pairs, checkpoint, {"entailment": 1.0}), strict=True))
+    return [_mean_support([(support[pair], pair[1]) for pair in made]) for made in checks]
+
+
+def _statements(output: str) -> list[str]:
+    """A question or the heading of a list claims nothing."""
+    found = list(passages(output))
+    return spread([text for text in found if not text.endswith(("?", "？", ":"))] or found, _MAX_STATEMENTS)
+
+
+def _mean_support(claims: Sequence[tuple[float, str]]) -> Score:
+    if not claims:
+        return Score(0.0, "the output is empty")
+    faults = [f"“{textwrap.shorten(claim, 160, placeholder='…')}”" for found, claim in sorted(claims) if found < 0.5]
+    reason = f"unsupported sentences, {len(faults)} of {len(claims)}: {'; '.join(faults[:3])}"
+    return Score(fmean(found for found, _ in claims), reason if faults else "every sentence is supported")
 
 
 def _evidence(source: str, claim: str) -> str:

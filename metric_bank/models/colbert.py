@@ -74,7 +74,13 @@ def _pieces(text: str, tokenizer: Any, limit: int) -> list[str]:
 def _encoder() -> Iterator[Any]:
     with MODEL_LOCK, warnings.catch_warnings():
         warnings.filterwarnings("ignore", module=r"colbert\.|torch\.(cuda\.)?amp")  # mixed precision without a GPU
-        yield shared("colbert", CHECKPOINT.download_mb, _load)
+        encoder = shared("colbert", CHECKPOINT.download_mb, _load)
+        # colbert would use any GPU that is listed, working or not. A few short texts do not need one.
+        with (
+            patch("colbert.modeling.tokenization.doc_tokenization.DEVICE", "cpu"),
+            patch("colbert.modeling.tokenization.query_tokenization.DEVICE", "cpu"),
+        ):
+            yield encoder
 
 
 @contextmanager
@@ -126,6 +132,8 @@ def _load() -> Any:
         CHECKPOINT.loading(),
         quiet_transformers(),
         patch.object(base_colbert, "class_factory", finished_class),
+        patch.object(base_colbert, "DEVICE", "cpu"),
+        patch.object(ColBERTConfig, "total_visible_gpus", 0),
         patch.object(ColBERT, "try_load_torch_extensions"),  # only an index needs the C++ extension
     ):
         return Encoder(str(folder), colbert_config=config, verbose=0)

@@ -131,9 +131,10 @@ def pooled(texts: Iterable[str], checkpoint: Checkpoint) -> dict[str, Any]:
 
 
 def sentence_similarity(rows: Sequence[Row], checkpoint: Checkpoint, against: str) -> list[float]:
-    """The cosine between mean-pooled embeddings of the output and another field."""
-    found = pooled((text for row in rows for text in (row.output, getattr(row, against))), checkpoint)
+    """The cosine between mean-pooled embeddings of the output and another field, or its closest reference."""
+    others = [row.references if against == "references" else (getattr(row, against),) for row in rows]
+    found = pooled((text for row, texts in zip(rows, others, strict=True) for text in (row.output, *texts)), checkpoint)
     return [
-        float(torch.cosine_similarity(found[row.output], found[getattr(row, against)], dim=0).clamp(-1, 1))
-        for row in rows
+        max(float(torch.cosine_similarity(found[row.output], found[text], dim=0).clamp(-1, 1)) for text in texts)
+        for row, texts in zip(rows, others, strict=True)
     ]

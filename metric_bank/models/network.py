@@ -2,12 +2,14 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
 import torch
 import transformers
 
+from steelyard.core.lm.devices import device, on_device
 from steelyard.metric_bank.models.checkpoint import Checkpoint, weight_files
 from steelyard.metric_bank.models.pool import shared
 from steelyard.metric_bank.models.quiet import quiet_transformers
@@ -36,9 +38,13 @@ class Network:
     def run(self, items: Sequence[Encoded], step: Callable[[dict[str, Any]], Sequence[T]]) -> list[T]:
         """`step`'s result for each item, in order. It gets tensors padded on the right."""
         results: dict[int, T] = {}
-        for indices in self._batches(items):
+
+        def run_batch(indices: list[int], place: str) -> None:
             with torch.inference_mode():
-                results.update(zip(indices, step(self._padded([items[i] for i in indices])), strict=True))
+                results.update(zip(indices, step(self._padded([items[i] for i in indices], place)), strict=True))
+
+        for indices in self._batches(items):
+            on_device(self.model, partial(run_batch, indices))
         return [results[i] for i in range(len(items))]
 
     def states(self, items: Sequence[Encoded]) -> list[Any]:
@@ -50,7 +56,7 @@ class Network:
         return self.run(items, step)
 
     def _batches(self, items: Sequence[Encoded]) -> Iterator[list[int]]:
-        budget = 1024 if self.model.device.type == "cpu" else 8192  # tokens, padding included
+        budget = 1024 if device() == "cpu" else 8192  # tokens, padding included
         sizes = [len(item["input_ids"]) + len(item.get("labels", ())) for item in items]
         waiting = sorted(range(len(items)), key=lambda i: -sizes[i])
         while waiting:
@@ -58,7 +64,7 @@ class Network:
             yield waiting[:count]
             del waiting[:count]
 
-    def _padded(self, items: Sequence[Encoded]) -> dict[str, Any]:
+    def _padded(self, items: Sequence[Encoded], place: str) -> dict[str, Any]:
         fillers = {
             "input_ids": getattr(self.model.config, "pad_token_id", None) or 0,
             "token_type_ids": 0,
@@ -69,7 +75,7 @@ class Network:
         return {
             key: torch.nn.utils.rnn.pad_sequence(
                 [torch.tensor(ids) for ids in column], batch_first=True, padding_value=fillers.get(key, 0)
-            ).to(self.model.device)
+            ).to(place)
             for key, column in columns.items()
         }
 
@@ -108,13 +114,7 @@ def pretrained(kind: Any, folder: Path, config: Any, **options: Any) -> Any:
     # pooler is the exception, as nothing here reads it.
     if missing := sorted(key for key in report["missing_keys"] if not key.startswith("pooler.")):
         raise ValueError(f"it has no weights for {missing[0]}")
-    return placed(model, size)
-
-
-def placed(model: Any, size: int) -> Any:
-    """The model, ready for inference on the GPU if there is one with room for it."""
-    fits = torch.cuda.is_available() and torch.cuda.mem_get_info()[0] > 1.3e6 * size
-    return model.eval().to("cuda" if fits else "cpu")
+    return model.eval()
 
 
 def size_mb(files: Sequence[Path]) -> int:

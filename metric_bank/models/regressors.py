@@ -13,7 +13,7 @@ from sentencepiece import SentencePieceProcessor
 
 from steelyard.core.rows import Row
 from steelyard.metric_bank.models.checkpoint import Checkpoint, weight_files
-from steelyard.metric_bank.models.network import Encoded, Network, feed_forward, placed, pretrained, size_mb, unpadded
+from steelyard.metric_bank.models.network import Encoded, Network, feed_forward, pretrained, size_mb, unpadded
 from steelyard.metric_bank.models.pool import shared
 from steelyard.metric_bank.models.quiet import quiet_transformers
 
@@ -126,7 +126,7 @@ def _encoder(base: Checkpoint, weights: Mapping[str, Any]) -> Network:
     if missing := model.load_state_dict(own, strict=False).missing_keys:
         raise ValueError(f"it has no weights for {missing[0]}")
     tokenizer = transformers.AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
-    return Network(placed(model, 4 * model.num_parameters() // 1_000_000), tokenizer)
+    return Network(model.eval(), tokenizer)
 
 
 def _activation(name: str) -> Any:

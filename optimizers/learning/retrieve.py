@@ -14,6 +14,7 @@ from steelyard.metric_bank import registry, retrieval
 from steelyard.metric_bank.card import MetricCard
 from steelyard.metric_bank.catalog import entries, unmet_need
 from steelyard.metric_bank.criteria import OVERALL, Criterion, library
+from steelyard.optimizers.learning.bank_choice import choose_bank
 from steelyard.optimizers.learning.generate import Generated
 from steelyard.optimizers.learning.plan import Run
 from steelyard.programs.judging.judges import Judge
@@ -24,8 +25,6 @@ logger = logging.getLogger(__name__)
 PAPER_RANKED, PAPER_PICKED, PAPER_LEAST_LABELS = 60, 30, 80
 RANKED, PICKED = 16, 5
 PICKED_ALONE = 12  # when there are no generated criteria to add to
-# Seconds per row for bank models. Beside a hosted judge they would soon be the slowest step.
-MODEL_SECONDS_HOSTED, MODEL_SECONDS_LOCAL = 0.1, 0.6
 
 
 @dataclass(frozen=True)
@@ -35,43 +34,40 @@ class Retrieved:
 
 
 def retrieve(run: Run, judges: Sequence[Generated], rows: Sequence[Row], labels: int, taken: set[str]) -> Retrieved:
+    if not run.settings.paper:
+        return _default(run, list(judges) or [Generated()], rows, taken)
     usable, dropped = registry.shortlist(rows, download_budget_mb=run.settings.download_budget)
     asked_for = [registry.find_card(name) for name in run.settings.metrics]
     run.dropped |= {name: reason for name, reason in dropped.items() if name not in run.settings.metrics}
     usable = [card for card in usable if card not in asked_for]
-    choose = _paper if run.settings.paper else _default
-    found = choose(run, list(judges) or [Generated()], usable, rows, labels, taken)
+    found = _paper(run, list(judges) or [Generated()], usable, rows, labels, taken)
     return Retrieved(found.judges, [*asked_for, *found.bank])
 
 
-def _default(
-    run: Run, judges: list[Generated], usable: list[MetricCard], rows: Sequence[Row], labels: int, taken: set[str]
-) -> Retrieved:
-    """Everything free and everything generated stays; retrieval decides what else is worth a call or a model."""
-    hosted = run.judge is not None and run.judge.info.kind == "hosted"
-    seconds = run.settings.model_seconds
-    if seconds is None:
-        seconds = len(rows) * (MODEL_SECONDS_HOSTED if hosted else MODEL_SECONDS_LOCAL)
-    free = [card for card in usable if card.cost == "free"]
-    untried = [card for card in usable if card.model and card.name in entries() and not card.ran_original]
-    run.dropped |= {card.name: "has not been run with its original weights; --metric adds it" for card in untried}
-    models = [card for card in usable if card not in (*free, *untried) and _within(run, [card], rows, seconds)]
+def _default(run: Run, judges: list[Generated], rows: Sequence[Row], taken: set[str]) -> Retrieved:
+    """Everything generated stays; retrieval decides which general criteria are worth a call too."""
+    bank = choose_bank(
+        run.task,
+        rows,
+        hosted_judge=run.judge is not None and run.judge.info.kind == "hosted",
+        metrics=run.settings.metrics,
+        model_seconds=run.settings.model_seconds,
+        download_budget=run.settings.download_budget,
+    )
+    run.dropped |= bank.dropped
     general = _general_criteria(run, rows, taken)
     generated = any(taught.criteria for taught in judges)
     try:
-        ranked = _ranked(run.task, [*models, *(criterion.card for criterion in general.values())])
+        ranked = _ranked(run.task, [criterion.card for criterion in general.values()])
     except ModelUnavailableError as error:
-        if run.judge and not generated:
+        if not generated:
             raise
-        run.warnings.append(f"Retrieval was skipped, so no general criteria or bank models were tried. {error}")
+        run.warnings.append(f"Retrieval was skipped, so no general criteria were tried. {error}")
         ranked = []
     if not run.yes_no_judge and run.judge:
         ranked = _picked(run, ranked[:RANKED], PICKED if generated else PICKED_ALONE)
-    judges[0].criteria += [general[card.name] for card in ranked if card.name in general]
-    return Retrieved(
-        _within_token_budget(run, judges, rows),
-        free + _within(run, [card for card in ranked if card in models], rows, seconds),
-    )
+    judges[0].criteria += [general[card.name] for card in ranked]
+    return Retrieved(_within_token_budget(run, judges, rows), bank.cards)
 
 
 def _paper(

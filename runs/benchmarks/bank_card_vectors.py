@@ -5,14 +5,13 @@ python -m runs.benchmarks.bank_card_vectors
 
 import numpy as np
 
-from steelyard.metric_bank import catalog, criteria
+from steelyard.metric_bank import criteria, registry
 from steelyard.metric_bank.models.colbert import encode_documents
 from steelyard.metric_bank.retrieval import SHIPPED_VECTORS, content_key
 
 if __name__ == "__main__":
-    texts = {
-        content_key(item.card.text()): item.card.text() for item in [*catalog.entries().values(), *criteria.library()]
-    }
+    cards = [*registry.cards(), *(criterion.card for criterion in criteria.library())]
+    texts = {content_key(card.text()): card.text() for card in cards}
     before = dict(np.load(SHIPPED_VECTORS)) if SHIPPED_VECTORS.exists() else {}
     stale = [key for key in texts if key not in before]
     for key, vectors in zip(stale, encode_documents([texts[key] for key in stale]), strict=True):

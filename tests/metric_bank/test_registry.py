@@ -44,8 +44,8 @@ def test_every_metric_is_usable_or_dropped_with_its_reason(downloaded):
 
 
 def test_the_budget_is_a_total_and_a_shared_model_counts_once(downloaded):
-    assert models([ROW], 420) == {"InputSimilarity"}
-    assert models([ROW], 421) == {"InputSimilarity", "InputEntailment"}
+    assert models([ROW], 382) == {"InputSimilarity"}
+    assert models([ROW], 383) == {"InputSimilarity", "InputFaithfulness"}
     assert models([replace(ROW, context="Greetings.")], 91) == {"InputSimilarity", "ContextSimilarity"}
     downloaded.add("facebook/bart-large-cnn")
     assert models([ROW], 0) == {"BARTScore"}
@@ -53,7 +53,7 @@ def test_the_budget_is_a_total_and_a_shared_model_counts_once(downloaded):
 
 def test_a_missing_extra_is_named(downloaded, monkeypatch):
     monkeypatch.setattr(catalog, "find_spec", lambda name: None)
-    assert "steelyard[fasttext]" in registry.shortlist([ROW], download_budget_mb=10**6)[1]["FastTextNSFW"]
+    assert "pip install" in registry.shortlist([ROW], download_budget_mb=10**6)[1]["FastTextNSFW"]
     with pytest.raises(ModelUnavailableError, match="pip install"):
         registry.prepare("FastTextNSFW", [ROW])[0].score([ROW])
 
