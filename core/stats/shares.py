@@ -5,12 +5,13 @@ from itertools import product
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy import stats
 
 from steelyard.core.stats.arrays import Floats
+from steelyard.core.stats.intervals import LEVEL, student_margin, student_p, wilson
 
 RESAMPLES = 2000
-_MOST_GROUPS_ENUMERATED = 11  # 2,048 sign patterns
+_MOST_GROUPS_ENUMERATED = 11  # 2,048 subsets
+_MOST_GROUPS_FLIPPED = 100  # with more that differ, Student's t is as good
 
 
 @dataclass(frozen=True)
@@ -51,24 +52,28 @@ def share(hits: ArrayLike, chances: ArrayLike, groups: ArrayLike) -> Share | Non
         return Share(p, 0.0, 1.0, rows)
     variance = ((won - p * tried) ** 2).sum() / tried.sum() ** 2 * size / (size - 1)
     effective = min(rows, p * (1 - p) / variance) if variance > 1e-12 else size
-    spread = stats.t.ppf(0.975, size - 1) ** 2 / effective
-    centre, reach = p + spread / 2, np.sqrt(spread * p * (1 - p) + spread**2 / 4)
-    low, high = (float(np.clip(end / (1 + spread), 0, 1)) for end in (centre - reach, centre + reach))
-    return Share(p, min(low, p), max(high, p), rows)
+    return Share(p, *wilson(p, effective, size - 1), rows)
 
 
 def paired_difference(first: ArrayLike, second: ArrayLike, groups: ArrayLike, seed: int = 0) -> Difference:
-    """The mean of `first - second` for values in 0-1: Student's t over groups, and a test that flips whole groups."""
+    """The mean of `first - second` for values in 0-1, tested by flipping the signs of whole groups.
+
+    The interval holds the differences that this test does not reject, so it leaves out zero exactly when p is at most
+    0.05. Fewer than six groups can reject nothing, and give -1 to 1.
+    """
     gaps = np.asarray(first, dtype=float) - np.asarray(second, dtype=float)
-    sums, sizes = _group_sums(gaps, groups), _group_sums(np.ones(len(gaps)), groups)
-    if len(sums) == 1:
-        return Difference(float(gaps.mean()), -1.0, 1.0, 1.0)
-    rng = np.random.default_rng(seed)
+    sums, sizes = _group_sums(gaps, groups).round(9), _group_sums(np.ones(len(gaps)), groups)
     mean, count = float(gaps.mean()), len(sums)
-    error = np.sqrt(((sums - mean * sizes) ** 2).sum() * count / (count - 1)) / sizes.sum()
-    margin = float(stats.t.ppf(0.975, count - 1) * error)
-    p_value = _sign_flip_p(sums[np.abs(sums) > 1e-9], rng)
-    return Difference(mean, max(mean - margin, -1.0), min(mean + margin, 1.0), p_value)
+    if np.count_nonzero(sums) > _MOST_GROUPS_FLIPPED:
+        error = np.sqrt(((sums - mean * sizes) ** 2).sum() * count / (count - 1)) / sizes.sum()
+        margin = student_margin(error, count - 1)
+        return Difference(mean, max(mean - margin, -1.0), min(mean + margin, 1.0), student_p(mean, error, count - 1))
+    # Inverting the test gives quantiles of the means of subsets of the groups (Hartigan, 1969).
+    means = np.sort(_subset_means(sums, sizes, np.random.default_rng(seed)))
+    p_value = min(1.0, 2 * (1 + int(min((means <= 0).sum(), (means >= 0).sum()))) / (1 + len(means)))
+    beyond = int((1 - LEVEL) / 2 * (1 + len(means)))
+    low, high = (float(means[beyond - 1]), float(means[-beyond])) if beyond else (-1.0, 1.0)
+    return Difference(mean, min(low, mean), max(high, mean), p_value)
 
 
 def holm(p_values: ArrayLike) -> list[float]:
@@ -80,17 +85,16 @@ def holm(p_values: ArrayLike) -> list[float]:
     return [float(p) for p in adjusted]
 
 
-def _sign_flip_p(sums: Floats, rng: np.random.Generator) -> float:
-    observed = abs(sums.sum()) - 1e-9
-    if len(sums) <= _MOST_GROUPS_ENUMERATED:
-        return float(np.mean(np.abs(np.array(list(product((-1, 1), repeat=len(sums)))) @ sums) >= observed))
-    # Groups with the same sum flip as one binomial draw, so that many draws are cheap enough to survive Holm.
-    sizes, counts = np.unique(np.abs(sums).round(9), return_counts=True)
-    draws = 25 * RESAMPLES
-    totals = sum(
-        size * (2 * rng.binomial(count, 0.5, draws) - count) for size, count in zip(sizes, counts, strict=True)
-    )
-    return float((1 + (np.abs(totals) >= observed - 1e-6).sum()) / (1 + draws))
+def _subset_means(sums: Floats, sizes: Floats, rng: np.random.Generator) -> Floats:
+    groups = np.column_stack([sums, sizes])
+    if len(groups) <= _MOST_GROUPS_ENUMERATED:
+        totals = np.array(list(product((0, 1), repeat=len(groups)))) @ groups
+    else:
+        # Equal groups are taken in one binomial draw, so that many draws are cheap enough to survive Holm.
+        kinds, counts = np.unique(groups, axis=0, return_counts=True)
+        totals = rng.binomial(counts, 0.5, (25 * RESAMPLES, len(kinds))) @ kinds
+    totals = totals[totals[:, 1] > 0]
+    return np.asarray((totals[:, 0] / totals[:, 1]).round(9))
 
 
 def _group_sums(values: ArrayLike, groups: ArrayLike) -> Floats:

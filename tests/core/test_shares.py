@@ -50,7 +50,7 @@ def test_without_groups_the_paired_test_is_mcnemars(wins, losses):
 
 def test_a_lead_in_one_large_group_proves_nothing():
     groups = [0] * 50 + list(range(1, 21))
-    assert paired_difference([1] * 70, [0] * 50 + [1] * 20, groups).p_value == 1
+    assert paired_difference([1] * 70, [0] * 50 + [1] * 20, groups).p_value > 0.98
     assert paired_difference([1] * 70, [1] * 70, groups).p_value == 1
 
 
@@ -72,3 +72,16 @@ def test_the_published_correlations():
     judges = pd.read_csv(PUBLISHED)
     found = [across_judges(judges["accuracy"], judges[trait]) for trait in ("ties", "distinct_scores", "mean_score")]
     assert [round(one.spearman, 2) for one in found] == [-0.95, 0.80, -0.73]
+
+
+def test_a_paired_interval_agrees_with_its_p_value_and_covers():
+    two = paired_difference([0.9, 0.8], [0.4, 0.3], [0, 1])
+    assert (two.low, two.high, two.p_value) == (-1, 1, 0.5)
+    rng, covered = np.random.default_rng(0), []
+    for size in [*rng.integers(3, 12, 200), 15, 30, 150]:
+        gaps = rng.normal(0.1, 0.15, size)
+        for values in (gaps, gaps.round(1)):
+            found = paired_difference(values, np.zeros(size), range(size))
+            assert (found.low > 0 or found.high < 0) == (found.p_value <= 0.05)
+        covered.append(found.low <= 0.1 <= found.high)
+    assert np.mean(covered) >= 0.94
