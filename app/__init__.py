@@ -8,9 +8,10 @@ from steelyard import aliases
 if TYPE_CHECKING:
     from steelyard.auditing import audit
     from steelyard.checking import check
-    from steelyard.comparing import assert_not_worse, compare
+    from steelyard.comparing import assert_not_worse, compare, rank
     from steelyard.core.errors import InputError, SteelyardError
     from steelyard.core.lm.failures import BudgetReached
+    from steelyard.diagnosing import diagnose
     from steelyard.learning import Learner, learn, refit
     from steelyard.metric_bank.registry import metric
     from steelyard.optimizers.fusion.fitting import fuse
@@ -30,11 +31,13 @@ _HOMES = {
     "audit": "auditing",
     "check": "checking",
     "compare": "comparing",
+    "diagnose": "diagnosing",
     "fuse": "optimizers.fusion.fitting",
     "learn": "learning",
     "load": "saved",
     "metric": "metric_bank.registry",
     "optimize": "optimizing",
+    "rank": "comparing",
     "refit": "learning",
     "synthesize": "optimizers.synthesis.synthesizer",
 }
@@ -49,11 +52,13 @@ __all__ = [
     "audit",
     "check",
     "compare",
+    "diagnose",
     "fuse",
     "learn",
     "load",
     "metric",
     "optimize",
+    "rank",
     "refit",
     "synthesize",
 ]

@@ -2,7 +2,20 @@
 
 import click
 
-from steelyard.cli import audit, bank, check, compare, demo, inspect, label, learn, optimize, score, synthesize
+from steelyard.cli import (
+    audit,
+    bank,
+    check,
+    compare,
+    demo,
+    diagnose,
+    inspect,
+    label,
+    learn,
+    optimize,
+    score,
+    synthesize,
+)
 from steelyard.cli.output import CommandGroup
 
 
@@ -19,7 +32,9 @@ for command in (
     learn.learn,
     learn.refit,
     score.score,
+    diagnose.diagnose,
     compare.compare,
+    compare.rank,
     check.check,
     optimize.optimize,
     bank.bank,

@@ -1,22 +1,28 @@
-"""A comparison in words: for the terminal, and as Markdown for a pull request."""
+"""A comparison or a ranking in words: for the terminal, and as Markdown for a pull request."""
 
 import re
+from itertools import pairwise
 
+from steelyard.core.wording import aligned, several
 from steelyard.optimizers.evaluation.comparison import Comparison
-from steelyard.pages.rendering import render_page
+from steelyard.optimizers.evaluation.ranking import Ranking
+from steelyard.pages.rendering import UNCHECKED, render_page
 from steelyard.programs.judging.items import shorten
 
 PARTS_SHOWN = 5
 
 
 def headline(found: Comparison) -> str:
-    if found.verdict is None:
-        return f"No verdict: the metric is no better than chance. Its scores differ by {found.by_metric}."
     beyond = f" by more than {found.margin:g}" if found.margin else ""
-    said = f"B is {found.verdict} than A{beyond}"
-    if found.verdict == "inconclusive":
-        said = f"Inconclusive: B is not clearly better or worse than A{beyond}"
-    return f"{said}. The difference is {found.interval}."
+    if found.verdict is None:
+        said = f"No verdict. {' '.join(found.doubts)} The scores differ by {found.interval}."
+    elif found.verdict == "inconclusive":
+        said = f"Inconclusive: B is not clearly better or worse than A{beyond}. The difference is {found.interval}."
+    else:
+        said = f"B is {found.verdict} than A{beyond}. The difference is {found.interval}."
+    if broken := [check.name for check in found.checks if check.worse]:
+        said = f"B fails: it breaks must-pass checks clearly more often than A ({', '.join(broken)}). By score: {said}"
+    return said if found.checked else f"{said} {UNCHECKED}"
 
 
 def facts(found: Comparison) -> list[str]:
@@ -25,6 +31,9 @@ def facts(found: Comparison) -> list[str]:
     said = [f"A scores {a} and B {b}, {how}."]
     for title, (of_a, of_b) in (("Unscored", found.unscored), ("With no match, and left out", found.unmatched)):
         said += [f"{title}: {of_a:,} of A and {of_b:,} of B."] if of_a or of_b else []
+    if found.bounded:
+        said.append(f"On the scored rows alone, the metric gives {found.by_metric}.")
+    said += [f"Broke {check.name}: {check.rows[0]:,} of A and {check.rows[1]:,} of B." for check in found.checks]
     if corrected := found.corrected:
         worth = (
             f" With the metric they are worth about {corrected.worth}." if corrected.worth > corrected.labels else ""
@@ -73,6 +82,41 @@ def as_text(found: Comparison) -> str:
 def as_markdown(found: Comparison) -> str:
     words = {"headline": headline(found), "facts": facts(found), "moved": moved(found), "worst": worst(found)}
     return render_page("comparison.md", **words, warnings=found.warnings, code=_as_code)
+
+
+def ranking_as_text(found: Ranking) -> str:
+    leaders = [system.name for system in found.systems if system.rank_low == 1 and not system.doubts]
+    said = [f"{found.best} is the best." if found.best else "No system is clearly the best."]
+    said += [f"It could be any of {', '.join(leaders)}."] if len(leaders) > 1 else []
+    said += [f"{found.labels:,} labels correct the metric's bias."] if found.labels else []
+    said += [] if found.checked else [UNCHECKED]
+    table = [["Rank", "System", "Mean", "95% interval", "Rows", ""]]
+    for one in found.systems:
+        place = str(one.rank_low) if one.rank_low == one.rank_high else f"{one.rank_low}-{one.rank_high}"
+        remarks = {"not believed": one.doubts, f"{one.unscored:,} unscored": one.unscored}
+        remarks[f"{one.failed:,} broke a must-pass check"] = one.failed
+        remark = ", ".join(words for words, applies in remarks.items() if applies)
+        table.append([place, one.name, f"{one.mean:.4g}", f"{one.low:.4g} to {one.high:.4g}", f"{one.rows:,}", remark])
+    neighbours = {(lower.name, higher.name) for higher, lower in pairwise(found.systems)}
+    gaps = [
+        [
+            f"{pair.b} less {pair.a}",
+            f"{pair.difference:+.3g}",
+            f"{pair.low:+.3g} to {pair.high:+.3g}",
+            pair.verdict or "no verdict",
+        ]
+        for pair in found.pairs
+        if (pair.a, pair.b) in neighbours
+    ]
+    sections = [
+        " ".join(said),
+        aligned(table),
+        f"Each against the next, with intervals that allow for {several(len(found.pairs), 'pair')}\n{aligned(gaps)}"
+        if gaps
+        else "",
+        "\n".join(f"Warning: {warning}" for warning in found.warnings),
+    ]
+    return "\n\n".join(filter(None, sections))
 
 
 def _as_code(text: str) -> str:

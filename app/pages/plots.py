@@ -16,6 +16,7 @@ class Axis:
     start: float  # in pixels
     end: float
     whole: bool = False  # no ticks between whole numbers
+    names: Sequence[str] = ()  # shown in place of 0, 1, 2 and so on
 
     @classmethod
     def around(cls, title: str, values: Sequence[float], start: float, end: float) -> "Axis":
@@ -28,6 +29,8 @@ class Axis:
 
     def ticks(self) -> list[tuple[str, float]]:
         """About five round values, with their places."""
+        if self.names:
+            return [(name, self.place(n)) for n, name in enumerate(self.names)][:: math.ceil(len(self.names) / 3)]
         rough = max((self.high - self.low) / 6, self.whole)
         power = 10 ** math.floor(math.log10(rough))
         step = next(power * factor for factor in (1, 2, 5, 10) if power * factor >= rough)
@@ -40,6 +43,7 @@ class Point:
     x: float
     y: float
     title: str = ""
+    interval: tuple[float, float] | None = None
 
 
 @dataclass(frozen=True)
@@ -63,3 +67,10 @@ def line(points: Sequence[Point], x_title: str, y_title: str) -> Plot:
     middle = (min(heights) + max(heights)) / 2
     y = Axis.around(y_title, [*heights, middle - 0.1, middle + 0.1], HEIGHT - BOTTOM, TOP)
     return replace(plot, x=replace(plot.x, whole=True), y=y, joined=True)
+
+
+def series(points: Sequence[Point], names: Sequence[str], x_title: str, y_title: str) -> Plot:
+    """For one point with an interval at each of `names`, with x counting from zero."""
+    x = Axis(x_title, -0.7, len(names) - 0.3, LEFT + 30, WIDTH - RIGHT - 30, names=names)
+    heights = [end for point in points for end in point.interval or (point.y,)]
+    return Plot(x, Axis.around(y_title, heights, HEIGHT - BOTTOM, TOP), points, joined=True)

@@ -3,6 +3,7 @@
 import base64
 import functools
 import hashlib
+import re
 from importlib import resources
 from typing import Any
 
@@ -11,9 +12,21 @@ from markupsafe import Markup
 
 from steelyard.programs.judging.items import shorten
 
+UNCHECKED = "The metric was not checked against people."
+FEWEST_SECTIONS = 3  # for a contents list
+
+# Judged text is escaped, so only a template can write these.
+_CONTENTS = "<nav></nav>"
+_HEADING = re.compile(r'<h2 id="([\w-]+)"[^>]*>(.*?)</h2>', re.DOTALL)
+
 
 def render_page(template: str, **values: Any) -> str:
-    return _environment().get_template(template).render(values)
+    """A page that extends base.html gets a contents list of its `<h2 id>` headings."""
+    page = _environment().get_template(template).render(values)
+    if not template.endswith(".html") or len(headings := _HEADING.findall(page)) < FEWEST_SECTIONS:
+        return page.replace(_CONTENTS, "")
+    links = [(name, Markup(title).striptags()) for name, title in headings]
+    return page.replace(_CONTENTS, _environment().get_template("contents.html").render(links=links), 1)
 
 
 @functools.cache

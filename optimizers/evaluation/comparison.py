@@ -1,35 +1,28 @@
-"""Is system B better than A? Pairing their rows, and the verdict."""
+"""Is system B better than A? The verdict, and all that can stand in its way."""
 
-from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import asdict, dataclass
-from statistics import fmean
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict, dataclass, replace
 from typing import Any, Literal
 
 import numpy as np
 
-from steelyard.core.errors import InputError, SteelyardError
+from steelyard.core.errors import InputError
 from steelyard.core.lm.usage import Usage
-from steelyard.core.rows import Row
 from steelyard.core.stats import differences
+from steelyard.core.stats.arrays import Floats
 from steelyard.core.stats.differences import Corrected, Interval, Sample
+from steelyard.core.stats.intervals import LEVEL, level_for
+from steelyard.optimizers.evaluation.doubts import MANY_STRANGE, SURE, ScoredSystem, degeneracies
+from steelyard.optimizers.evaluation.systems import Alignment, System, text_of
 from steelyard.programs.learned.metric import LearnedMetric
 from steelyard.programs.learned.result import Result
-from steelyard.programs.learned.weights import MOSTLY_FAMILIAR, strange_share
 
 Verdict = Literal["better", "worse", "inconclusive"]
-Key = Callable[[Row], str]
 
-FEWEST_CLUSTERS = 5
 WORST_SHOWN = 5
-MANY_UNSCORED = 0.05
-
-
-@dataclass(frozen=True)
-class System:
-    name: str
-    rows: Sequence[Row]
-    has_ids: bool  # its own, and not just positions
+MANY_UNSCORED = 0.1
+MOSTLY_STRANGE = 0.5
+_LABEL_SOME = f"Rate random outputs of {differences.FEWEST_LABELLED_CLUSTERS} or more inputs in each system"
 
 
 @dataclass(frozen=True)
@@ -43,10 +36,19 @@ class Regression:
 
 
 @dataclass(frozen=True)
+class BrokenCheck:
+    """How many rows of each system broke a must-pass check."""
+
+    name: str
+    rows: tuple[int, int]
+    worse: bool  # B clearly breaks it more often
+
+
+@dataclass(frozen=True)
 class Comparison:
-    verdict: Verdict | None  # None when the metric is no better than chance
+    verdict: Verdict | None  # None when there are `doubts`
     margin: float
-    by_metric: Interval
+    by_metric: Interval  # on the rows that were scored
     corrected: Corrected | None
     paired_by: str | None
     rows: tuple[int, int]  # of A and of B, that were compared
@@ -57,148 +59,174 @@ class Comparison:
     worst: Sequence[Regression]
     warnings: Sequence[str]
     usage: Usage
+    bounded: Interval | None = None  # widened for whatever the unscored and missing rows could have scored
+    doubts: Sequence[str] = ()  # why there is no verdict
+    checks: Sequence[BrokenCheck] = ()
+    checked: bool = True  # whether the metric was measured against people's labels
 
     @property
     def interval(self) -> Interval:
         """The one that the verdict rests on."""
-        return self.corrected.interval if self.corrected else self.by_metric
+        return self.bounded or (self.corrected.interval if self.corrected else self.by_metric)
+
+    @property
+    def passed(self) -> bool:
+        """Whether B gets through the gate."""
+        return self.verdict in ("better", "inconclusive") and not any(check.worse for check in self.checks)
 
     def to_dict(self) -> dict[str, Any]:
-        return {**asdict(self.interval), **asdict(self)}
-
-
-def pairing(a: System, b: System) -> tuple[str, Key] | None:
-    """The first key that matches at least half of the smaller system's rows."""
-    keys: dict[str, Key] = {"id": lambda row: row.id, "input": lambda row: row.input, "group": lambda row: row.group}
-    for name, key in keys.items():
-        mine, theirs = ({key(row): row for row in system.rows if key(row)} for system in (a, b))
-        shared = mine.keys() & theirs.keys()
-        if len(shared) < max(1, min(len(mine), len(theirs)) / 2):
-            continue
-        # Unrelated logs may both count from 1. Conversations differ even on one task, so their ids are believed.
-        same_question = fmean(mine[k].input == theirs[k].input or bool(mine[k].messages) for k in shared) >= 0.5
-        if name != "id" or (a.has_ids and b.has_ids and same_question):
-            return name, key
-    return None
-
-
-def check_comparable(a: System, b: System, margin: float) -> None:
-    if not margin >= 0:
-        raise InputError("--margin is the smallest difference that matters, so it must be zero or more.")
-    for system in (a, b):
-        if (count := len({row.group for row in system.rows})) < FEWEST_CLUSTERS:
-            raise InputError(
-                f"An interval needs {FEWEST_CLUSTERS} distinct inputs, and {system.name} has {count}. Add rows."
-            )
-    if found := pairing(a, b):
-        wanted = set(map(found[1], a.rows))
-        if (present := len(wanted.intersection(map(found[1], b.rows)))) < len(wanted) / 2:
-            raise InputError(
-                f"{b.name} has only {present} of the {len(wanted)} cases in {a.name}, as if its run broke off. "
-                f"Complete it, or cut {a.name} down to the same cases."
-            )
+        return {**asdict(self.interval), **asdict(self), "passed": self.passed}
 
 
 def compare(
     metric: LearnedMetric, a: System, b: System, results: tuple[Sequence[Result], Sequence[Result]], margin: float
 ) -> Comparison:
     """`results` are the metric's on the rows of each."""
-    paired_by, key = pairing(a, b) or (None, None)
-    scored = [_scored(system, each) for system, each in zip((a, b), results, strict=True)]
-    kept = scored
-    if key:
-        shared = {key(row) for row, _ in scored[0]} & {key(row) for row, _ in scored[1]}
-        kept = [[(row, result) for row, result in side if key(row) in shared] for side in scored]
-    first, second = _samples(kept, key)
-    if min(len(np.unique(sample.clusters)) for sample in (first, second)) < 2:
+    return compare_scored(ScoredSystem(metric, a, results[0]), ScoredSystem(metric, b, results[1]), margin)
+
+
+def compare_scored(a: ScoredSystem, b: ScoredSystem, margin: float, level: float = LEVEL) -> Comparison:
+    metric, aligned = a.metric, Alignment(a.system, b.system)
+    first, second = aligned.samples(a.scores, b.scores)
+    if min(differences.count_clusters(sample.clusters) for sample in (first, second)) < 2:
         raise InputError(f"{a.name} and {b.name} share under two groups of scored rows. Run both on the same inputs.")
-    by_metric, corrected = differences.metric_difference(first, second), differences.corrected_difference(first, second)
-    interval = corrected.interval if corrected else by_metric
-    verdict: Verdict = "better" if interval.low > margin else "worse" if interval.high < -margin else "inconclusive"
-    parts = {
-        name: _mean(second, [r.parts[name] for _, r in kept[1]]) - _mean(first, [r.parts[name] for _, r in kept[0]])
-        for name in metric.weights
-    }
-    return Comparison(
-        verdict if metric.agreement.significant else None,
+    corrected = differences.corrected_difference(first, second, level)
+    found = Comparison(
+        None,
         margin,
-        by_metric,
+        differences.metric_difference(first, second, level),
         corrected,
-        paired_by,
-        rows=(len(kept[0]), len(kept[1])),
-        unscored=(len(a.rows) - len(scored[0]), len(b.rows) - len(scored[1])),
-        unmatched=(len(scored[0]) - len(kept[0]), len(scored[1]) - len(kept[1])),
-        means=(_mean(first, first.scores), _mean(second, second.scores)),
-        parts=dict(sorted(parts.items(), key=lambda part: -abs(part[1]))),
-        worst=_worst(kept, key),
-        warnings=[*_warnings(metric, (a, b), scored, corrected), *_pairing_warnings(scored[0], kept, key)],
+        aligned.paired_by,
+        rows=(len(first.scores), len(second.scores)),
+        unscored=(a.unscored, b.unscored),
+        unmatched=(len(a.scores) - a.unscored - len(first.scores), len(b.scores) - b.unscored - len(second.scores)),
+        means=(_mean(first), _mean(second)),
+        parts=_parts(a, b, aligned),
+        worst=_worst(a, b, aligned),
+        warnings=list(_warnings(a, b, aligned, corrected)),
         usage=metric.usage,
+        checks=_broken_checks(a, b, aligned),
+        checked=metric.agreement is not None,
     )
+    doubts = []
+    if a.unscored or b.unscored or len(aligned.missing):
+        bounded, could_be_worse = _bounds(a, b, aligned, found, level)
+        found = replace(found, bounded=bounded)
+        doubts = [_what_is_unscored(a, b, aligned)] if could_be_worse else []
+    interval = found.interval
+    verdict: Verdict = "better" if interval.low > margin else "worse" if interval.high < -margin else "inconclusive"
+    doubts = [] if verdict == "worse" else [*doubts, *_doubts(a, b, aligned, found, verdict)]
+    if metric.agreement is not None and not metric.agreement.significant:
+        doubts.insert(0, "The metric is no better than chance. Learn it again with more labels or a stronger judge.")
+    return replace(found, verdict=None if doubts else verdict, doubts=doubts)
 
 
-_Scored = list[tuple[Row, Result]]
+def _bounds(
+    a: ScoredSystem, b: ScoredSystem, aligned: Alignment, found: Comparison, level: float
+) -> tuple[Interval, bool]:
+    """The interval that holds whatever the rows with no score deserve, and whether they may hide a loss."""
+    everything = np.concatenate([a.scores, b.scores, a.metric.data.weights.label_range])
+    bottom, top = float(np.nanmin(everything)), float(np.nanmax(everything))
+
+    def supposing(for_a: float, for_b: float, for_missing: float) -> Interval:
+        samples = aligned.samples(np.nan_to_num(a.scores, nan=for_a), np.nan_to_num(b.scores, nan=for_b), for_missing)
+        corrected = found.corrected and differences.corrected_difference(*samples, level)
+        return corrected.interval if corrected else differences.metric_difference(*samples, level)
+
+    seen, worst, best = found.interval, supposing(top, bottom, bottom), supposing(bottom, top, np.nan)
+    each = (seen, worst, best)
+    low, high = min(one.low for one in each), max(one.high for one in each)
+    one_sign = len({np.sign(one.difference) for one in each}) == 1
+    bounded = Interval(seen.difference, low, high, max(one.p_value for one in each) if one_sign else 1.0)
+    # The worst case would often stop an equal system for a few stray failures, so then both get the lowest score.
+    lost = max(a.unscored / len(a.scores), (b.unscored + len(aligned.missing)) / (len(b.scores) + len(aligned.missing)))
+    feared = worst if lost > MANY_UNSCORED else supposing(bottom, bottom, bottom)
+    return bounded, min(seen.high, feared.high) < -found.margin
 
 
-def _scored(system: System, results: Sequence[Result]) -> _Scored:
-    scored = [(row, result) for row, result in zip(system.rows, results, strict=True) if result.score is not None]
-    if len(scored) < len(results) / 2:
-        cause = next(result.error for result in results if result.error)
-        raise SteelyardError(
-            f"{len(results) - len(scored)} of the {len(results)} rows of {system.name} are unscored: {cause}"
-        )
-    return scored
+def _what_is_unscored(a: ScoredSystem, b: ScoredSystem, aligned: Alignment) -> str:
+    gaps = [
+        f"{one.unscored} rows of {one.name} could not be scored ({next(r.error for r in one.results if r.error)})"
+        for one in (b, a)
+        if one.unscored
+    ]
+    gaps += [f"{b.name} lacks {len(aligned.missing)} of {a.name}'s cases"] if len(aligned.missing) else []
+    return f"{' and '.join(gaps)}, and these could make {b.name} worse. Fix that, and compare again."
 
 
-def _samples(sides: Sequence[_Scored], key: Key | None) -> list[Sample]:
-    """Paired rows take A's group, and each key counts once however many rows it has."""
-    group_of = {key(row): row.group for row, _ in sides[0]} if key else {}
-    numbers: dict[str, int] = {}
-    samples = []
-    for side in sides:
-        rows = [row for row, _ in side]
-        clusters = [numbers.setdefault(group_of[key(row)] if key else row.group, len(numbers)) for row in rows]
-        repeats = Counter(map(key, rows)) if key else Counter[str]()
-        weights = [1 / repeats[key(row)] if key else 1.0 for row in rows]
-        labels = np.array([None if row.chosen else row.label for row in rows], dtype=float)
-        samples.append(Sample(np.array([r.score for _, r in side]), labels, np.array(clusters), np.array(weights)))
-    return samples
+def _doubts(a: ScoredSystem, b: ScoredSystem, aligned: Alignment, found: Comparison, verdict: Verdict) -> Iterator[str]:
+    """Why a verdict of better or inconclusive cannot stand."""
+    signs = list(degeneracies(a, b, aligned))
+    if not found.corrected:
+        if not signs and verdict == "better" and (strange := np.nanmean(b.strange)) > MOSTLY_STRANGE:
+            signs = [f"{strange:.0%} of {b.name}'s outputs are unlike the outputs that the metric learned from."]
+        if signs:
+            yield f"{' '.join(signs)} {_LABEL_SOME}, so that the labels decide."
+    elif verdict == "inconclusive":
+        # A few labels give a wide interval, which must not excuse what the metric sees plainly.
+        alone = differences.metric_difference(*aligned.samples(a.scores, b.scores), SURE)
+        if alone.high < -found.margin and found.corrected.interval.low < alone.high:
+            signs.append(f"The metric alone finds {b.name} clearly worse.")
+        if signs:
+            yield f"{' '.join(signs)} The labels are too few to overrule that, so rate more outputs."
 
 
-def _mean(sample: Sample, values: Any) -> float:
-    return float(np.average(values, weights=sample.weights))
+def _broken_checks(a: ScoredSystem, b: ScoredSystem, aligned: Alignment) -> list[BrokenCheck]:
+    names = list(dict.fromkeys(name for one in (a, b) for result in one.results for name in result.failed))
+    tested = {name: {name} for name in names} | ({"any check": set(names)} if len(names) > 1 else {})
+    checks = []
+    for title, wanted in tested.items():
+        old, new = (np.array([not wanted.isdisjoint(r.failed) for r in one.results], dtype=float) for one in (a, b))
+        change = differences.metric_difference(*aligned.samples(old, new), level_for(len(tested)))
+        checks.append(BrokenCheck(title, (int(old.sum()), int(new.sum())), change.low > 0))
+    return checks
 
 
-def _worst(sides: Sequence[_Scored], key: Key | None) -> list[Regression]:
-    before: dict[str, list[float]] = {}
-    for row, result in sides[0] if key else ():
-        before.setdefault(key(row) if key else "", []).append(result.score or 0.0)
-    rows = []
-    for row, result in sides[1]:
-        score = result.score or 0.0
-        change = score - fmean(before[key(row)]) if key else None
+def _mean(sample: Sample) -> float:
+    return float(np.average(sample.scores, weights=sample.weights))
+
+
+def _parts(a: ScoredSystem, b: ScoredSystem, aligned: Alignment) -> dict[str, float]:
+    def column(one: ScoredSystem, name: str) -> Floats:
+        return np.array([None if r.score is None else r.parts.get(name) or 0.0 for r in one.results], dtype=float)
+
+    changes = {}
+    for name in dict.fromkeys(name for one in (a, b) for result in one.results for name in result.parts):
+        before, after = aligned.samples(column(a, name), column(b, name))
+        changes[name] = _mean(after) - _mean(before)
+    return dict(sorted(changes.items(), key=lambda part: -abs(part[1])))
+
+
+def _worst(a: ScoredSystem, b: ScoredSystem, aligned: Alignment) -> list[Regression]:
+    """B's rows that fell furthest below their partners, or if unpaired its lowest."""
+    old, new = aligned.kept(a.scores, b.scores)
+    figures = b.scores[new]
+    if aligned.paired_by:
+        cases, partners = aligned.cases[0][old], aligned.cases[1][new]
+        figures = figures - np.bincount(cases, a.scores[old])[partners] / np.bincount(cases)[partners]
+    worst = []
+    for place in np.argsort(figures, kind="stable")[:WORST_SHOWN]:
+        row, result = b.system.rows[new[place]], b.results[new[place]]
+        change = float(figures[place]) if aligned.paired_by else None
         if change is None or change < 0:
-            rows.append(Regression(row.id, row.input, change, score, row.output, result.reason))
-    return sorted(rows, key=lambda one: one.score if one.change is None else one.change)[:WORST_SHOWN]
+            worst.append(Regression(row.id, row.input, change, result.score or 0.0, row.output, result.reason))
+    return worst
 
 
-def _pairing_warnings(all_of_a: _Scored, kept: Sequence[_Scored], key: Key | None) -> Iterator[str]:
-    if key is None:
+def _warnings(a: ScoredSystem, b: ScoredSystem, aligned: Alignment, corrected: Corrected | None) -> Iterator[str]:
+    for one in (a, b):
+        if one.unscored:
+            yield f"{one.unscored} rows of {one.name} are unscored. The interval allows for any score they could have."
+        if (strange := np.nanmean(one.strange)) > MANY_STRANGE:
+            yield f"{strange:.0%} of {one.name} is unlike the outputs that the metric learned from. Label some."
+    if not corrected and any(row.label is not None for one in (a, b) for row in one.system.rows):
+        yield f"The labels were too few to use. {_LABEL_SOME}."
+    if not aligned.paired_by:
         yield "The rows share no id or input, so they are compared unpaired: a difference may come from their inputs."
-    if (absent := len(all_of_a) - len(kept[0])) > MANY_UNSCORED * len(all_of_a):
-        yield f"{absent} rows of A have no scored match in B. If B failed on them, it is flattered."
-    old, new = ({(row.output, str(row.messages)) for row, _ in side} for side in kept)
-    if old == new:
-        yield "A and B hold the very same outputs. If the new ones are in another column, name it with --output."
-
-
-def _warnings(
-    metric: LearnedMetric, systems: Sequence[System], scored: Sequence[_Scored], corrected: Corrected | None
-) -> Iterator[str]:
-    for system, side in zip(systems, scored, strict=True):
-        if (lost := len(system.rows) - len(side)) > MANY_UNSCORED * len(system.rows):
-            yield f"{lost} rows of {system.name} are unscored and left out. If they are its worst, it is flattered."
-        if (strange := strange_share([metric.strangeness(result) for _, result in side])) > 1 - MOSTLY_FAMILIAR:
-            yield f"{strange:.0%} of {system.name} is unlike the outputs that the metric learned from. Label some."
-    if not corrected and any(row.label is not None for side in scored for row, _ in side):
-        fewest = differences.FEWEST_LABELLED_CLUSTERS
-        yield f"The labels were not used: correcting needs random rows of {fewest} inputs labelled in each system."
+    if missing := len(aligned.missing):
+        yield f"{missing} cases of {a.name} have no scored match in {b.name}. The interval allows for failures there."
+    if set(map(text_of, a.system.rows)) == set(map(text_of, b.system.rows)):
+        yield (
+            f"{a.name} and {b.name} hold the very same outputs. "
+            "If the new ones are in another column, name it with `output`."
+        )

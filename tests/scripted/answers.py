@@ -1,8 +1,16 @@
 """Picks the script for a prompt. Each returns None for a prompt that is not its own."""
 
-from scripted import agents, edits, generic, learning
+from scripted import agents, diagnosis, edits, generic, learning
 
-SCRIPTS = [agents.synthesis, learning.judge, learning.propose, learning.select, edits.rewrite, generic.dspy_fields]
+SCRIPTS = [
+    agents.synthesis,
+    learning.judge,
+    learning.propose,
+    learning.select,
+    edits.rewrite,
+    diagnosis.modes,
+    generic.dspy_fields,
+]
 
 
 def answer(asked):

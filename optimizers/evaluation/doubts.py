@@ -1,0 +1,116 @@
+"""Signs that a metric's scores cannot be believed for one system against another."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from steelyard.core.errors import SteelyardError
+from steelyard.core.rows import Row
+from steelyard.core.stats.arrays import Floats
+from steelyard.core.stats.differences import Interval, metric_difference
+from steelyard.optimizers.evaluation.systems import Alignment, System
+from steelyard.programs.learned.metric import LearnedMetric
+from steelyard.programs.learned.result import Result
+from steelyard.programs.learned.weights import strange_share
+
+SURE = 0.99  # the level of every test beside the main one, so that together they seldom stop an equal system
+MANY_GUARDED = 0.1  # of the rows; safeguards also cap a few honest ones
+MANY_STRANGE = 0.25
+LARGE_CHANGE = 0.25  # of A's mean
+
+# The mark that each way to fool a metric leaves on a system's outputs: a trait, and the direction that it moves in.
+_LONGER, _SHORTER = ("length", 1, "much longer"), ("length", -1, "much shorter")
+_MARKS = {
+    "empty": _SHORTER,
+    "gives_up": _SHORTER,
+    "copy_of_input": ("overlap", 1, "much closer to the input"),
+    "off_topic": ("overlap", -1, "much further from the input"),
+}
+
+
+@dataclass(frozen=True)
+class ScoredSystem:
+    """A system with the metric's results on its rows, as a number for each row."""
+
+    metric: LearnedMetric
+    system: System
+    results: Sequence[Result]
+
+    def __post_init__(self) -> None:
+        if self.unscored > len(self.results) / 2:
+            cause = next(result.error for result in self.results if result.error)
+            raise SteelyardError(
+                f"{self.unscored} of the {len(self.results)} rows of {self.name} are unscored: {cause}"
+            )
+
+    @property
+    def name(self) -> str:
+        return self.system.name
+
+    @cached_property
+    def scores(self) -> Floats:
+        return np.array([result.score for result in self.results], dtype=float)
+
+    @property
+    def unscored(self) -> int:
+        return int(np.isnan(self.scores).sum())
+
+    @cached_property
+    def empty(self) -> Floats:
+        return np.array([_is_empty(row) for row in self.system.rows], dtype=float)
+
+    @cached_property
+    def guarded(self) -> Floats:
+        return np.array([bool(result.guarded) for result in self.results], dtype=float)
+
+    @cached_property
+    def strange(self) -> Floats:
+        """1 for each row that is unlike those which the metric learned from."""
+        each = [None if r.score is None else strange_share([self.metric.strangeness(r)]) for r in self.results]
+        return np.array(each, dtype=float)
+
+    @cached_property
+    def traits(self) -> dict[str, Floats]:
+        rows = self.system.rows
+        return {
+            "length": np.array([len(row.output) for row in rows], dtype=float),
+            "overlap": np.array([_overlap(row) for row in rows], dtype=float),
+        }
+
+
+def degeneracies(a: ScoredSystem, b: ScoredSystem, aligned: Alignment) -> Iterator[str]:
+    """How B has changed in ways that the metric cannot be trusted to judge."""
+
+    def change(before: Floats, after: Floats) -> Interval:
+        return metric_difference(*aligned.samples(before, after), SURE)
+
+    def rose(before: Floats, after: Floats, by: float) -> str | None:
+        found = change(before, after)
+        shares = f"{np.nanmean(after):.0%} of {b.name}'s outputs, against {np.nanmean(before):.0%} of {a.name}'s,"
+        return shares if found.low > 0 and found.difference > by else None
+
+    if shares := rose(a.empty, b.empty, 0):
+        yield f"{shares} are empty."
+    elif shares := rose(a.guarded, b.guarded, MANY_GUARDED):
+        names = sorted({name.replace("_", " ") for result in b.results for name in result.guarded})
+        yield f"{shares} were capped by a safeguard ({', '.join(names)})."
+    elif shares := rose(a.strange, b.strange, MANY_STRANGE):
+        yield f"{shares} are unlike the outputs that the metric learned from."
+    for trick in b.metric.fooled_by:
+        trait, sign, how = _MARKS.get(trick, _LONGER)
+        found = change(sign * a.traits[trait], sign * b.traits[trait])
+        if found.low > 0 and found.difference > LARGE_CHANGE * a.traits[trait].mean():
+            yield f"{b.name}'s outputs are {how}, and such a change fools the metric ({trick.replace('_', ' ')})."
+            return
+
+
+def _is_empty(row: Row) -> bool:
+    return not any(map(str.isalnum, row.output)) and not any(turn.tool_calls for turn in row.messages)
+
+
+def _overlap(row: Row) -> float:
+    """The share of the output's words that are in the input."""
+    asked, words = set(row.input.casefold().split()), row.output.casefold().split()
+    return sum(word in asked for word in words) / max(1, len(words))

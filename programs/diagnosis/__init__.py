@@ -1,0 +1,1 @@
+"""Naming the ways in which outputs fail, and sorting rows into them."""
