@@ -91,7 +91,9 @@ def degeneracies(a: ScoredSystem, b: ScoredSystem, aligned: Alignment) -> Iterat
         shares = f"{np.nanmean(after):.0%} of {b.name}'s outputs, against {np.nanmean(before):.0%} of {a.name}'s,"
         return shares if found.low > 0 and found.difference > by else None
 
-    if shares := rose(a.empty, b.empty, 0):
+    if b.empty.all() and not any(row.scores for row in b.system.rows):  # a table of scores alone has no text
+        yield f"All of {b.name}'s outputs are empty."
+    elif shares := rose(a.empty, b.empty, 0):
         yield f"{shares} are empty."
     elif shares := rose(a.guarded, b.guarded, MANY_GUARDED):
         names = sorted({name.replace("_", " ") for result in b.results for name in result.guarded})

@@ -133,5 +133,5 @@ def test_a_fall_is_dated_and_unfamiliar_rows_are_noticed():
 )
 def test_times_in_usual_forms(cells):
     assert list(read_times([*cells, ""], "at").dt.strftime("%m-%d").fillna("")) == ["04-03", "04-13", ""]
-    with pytest.raises(steelyard.InputError, match="does not hold times, but .*'soon'"):
+    with pytest.raises(steelyard.InputError, match=r"does not hold times, but .*'soon'"):
         read_times([cells[0], "soon", "later"], "at")
