@@ -18,8 +18,8 @@ if TYPE_CHECKING:
 _FLAGS: dict[str, dict[str, Any]] = {
     "lm": {
         "metavar": "MODEL",
-        "help": "A litellm model, local (embedded, no key), local/<Hugging Face id or folder>, or none. "
-        "Default: a saved metric's judge, else $STEELYARD_LM, else local.",
+        "help": "A litellm model (MODEL@URL gives it its own endpoint), local (embedded, no key), "
+        "local/<Hugging Face id or folder>, or none. Default: a saved metric's judge, else $STEELYARD_LM, else local.",
     },
     "api_base": {"metavar": "URL", "help": "The model's endpoint, for a server of your own or a proxy."},
     "concurrency": {"type": int, "metavar": "N", "help": "Most calls at once (16). Lowered when rate-limited."},
@@ -27,9 +27,16 @@ _FLAGS: dict[str, dict[str, Any]] = {
     "max_calls": {"type": int, "metavar": "N", "help": "Stop before making more calls. Run again to resume."},
     "price": {"metavar": "IN,OUT", "help": "Dollars per million prompt and completion tokens, if litellm lacks them."},
     "timeout": {"type": float, "metavar": "SECONDS", "help": "Wait this long for a reply (60), doubling on retries."},
+    "reasoning_effort": {
+        "metavar": "LEVEL",
+        "help": "For reasoning models: none, minimal, low, medium, high or xhigh. Default: low for judges.",
+    },
 }
 
 dry_run_option = click.option("--dry-run", is_flag=True, help="Estimate calls, tokens and dollars, and call nothing.")
+batch_option = click.option(
+    "--batch", is_flag=True, help="Use OpenAI's or Anthropic's batch API: half the price, and up to a day's wait."
+)
 
 
 def lm_options(command: Command) -> Command:
@@ -60,7 +67,8 @@ def text_or_file(value: str, flag: str) -> str:
 
 
 def emit_estimate(usage: "Usage", as_json: bool) -> None:
-    text = f"Would spend about {usage.describe()}, less what the store already holds. Nothing was called."
+    stored = f" The store answers {usage.saved_calls:,} more." if usage.saved_calls else ""
+    text = f"Would spend about {usage.describe()}.{stored} Nothing was called."
     emit({"dry_run": True, "usage": usage.to_dict()}, text, as_json)
 
 

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from steelyard.cli.data_options import data_options_for_scoring
-from steelyard.cli.lm_options import accounting, dry_run_option, emit_estimate, lm_options
+from steelyard.cli.lm_options import accounting, batch_option, dry_run_option, emit_estimate, lm_options
 from steelyard.cli.output import emit, json_option, printable
 
 if TYPE_CHECKING:
@@ -54,6 +54,7 @@ class Tally:
 @click.argument("data")
 @click.option("--out", metavar="FILE", help="Write .jsonl, .csv, .tsv, .xlsx or .parquet. Default: print the scores.")
 @lm_options
+@batch_option
 @click.option("--allow-other-judge", is_flag=True, help="Score with an --lm that the metric was not fitted on.")
 @click.option("--scheduler", metavar="ADDRESS", help="Score on this Dask cluster. Workers use their own keys.")
 @data_options_for_scoring
@@ -64,6 +65,7 @@ def score(
     data: str,
     out: str | None,
     lm_options: dict[str, Any],
+    batch: bool,
     allow_other_judge: bool,
     scheduler: str | None,
     read_options: "ReadOptions",
@@ -77,7 +79,7 @@ def score(
     from steelyard.programs.judging.scoring import TooManyUnscored
     from steelyard.saved import load
 
-    metric = load(folder, **lm_options, allow_other_judge=allow_other_judge)
+    metric = load(folder, **lm_options, batch=batch, allow_other_judge=allow_other_judge)
     source = open_rows(data, read_options, labels=False, remembered=metric.data.mapping)
     click.echo("\n".join([source.describe(), *source.notes]), err=True)
     if dry_run:

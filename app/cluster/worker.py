@@ -145,7 +145,9 @@ class _RelayStore(Store):
 
 class _LeasedScheduler(Scheduler):
     def __init__(self, options: LMOptions) -> None:
-        super().__init__(options.concurrency, options.max_calls, options.max_cost, options.timeout)
+        super().__init__(
+            options.concurrency, options.max_calls, options.max_cost, options.timeout, options.reasoning_effort
+        )
         self._store.close()
         self._store = self._relay = _RelayStore()
 

@@ -18,7 +18,8 @@ class Budget:
         self.max_cost = max_cost
         self.usage = Usage()
         self.priced = Usage()  # the tokens and dollars of models with a price, which one with none cannot blank
-        self._reserved: list[float] = []
+        self.open_calls = 0
+        self._reserved = 0.0
         self._unconfirmed = 0.0  # timed-out calls, which the provider may yet bill
         self._settled = asyncio.Event()
 
@@ -31,34 +32,36 @@ class Budget:
         worst = 0.0
         if self.max_cost is not None and price is not None:
             worst = _worst_cost(call, price)
-            while self.committed + sum(self._reserved) + worst > self.max_cost:
-                if not self._reserved:
-                    raise BudgetReached(f"Stopped before passing --max-cost {self.max_cost:g}. {_RESUME}")
+            while self.committed + self._reserved + worst > self.max_cost:
+                if not self.open_calls:
+                    raise BudgetReached(f"Stopped before passing `max_cost` {self.max_cost:g}. {_RESUME}")
                 self._settled.clear()
                 await self._settled.wait()
         if self.max_calls is not None and self.usage.calls >= self.max_calls:
-            raise BudgetReached(f"Stopped at --max-calls {self.max_calls}. {_RESUME}")
+            raise BudgetReached(f"Stopped at `max_calls` {self.max_calls}. {_RESUME}")
         self.usage.calls += 1
-        self._reserved.append(worst)
+        self.open_calls += 1
+        self._reserved += worst
         return worst
 
     def charge(self, reserved: float, reply: Reply, price: Price | None) -> None:
-        tokens = reply.prompt_tokens, reply.completion_tokens
-        cost = price.of(*tokens, reply.cached_tokens) if price else None
-        self._record(Usage(0, *tokens, cost=cost, cached_tokens=reply.cached_tokens), price)
+        self._record(Usage.of_reply(reply, price), price)
         self.release(reserved)
 
     def release(self, reserved: float, *, sent: bool = True, may_be_billed: bool = False) -> None:
         self.usage.calls -= not sent
         self._unconfirmed += reserved if may_be_billed else 0.0
-        self._reserved.remove(reserved)
+        self.open_calls -= 1
+        self._reserved = self._reserved - reserved if self.open_calls else 0.0
         self._settled.set()
 
     def credit(self, reply: Reply, price: Price | None) -> None:
         """Record a reply that did not have to be bought."""
-        tokens = reply.prompt_tokens, reply.completion_tokens
-        saved_cost = price.of(*tokens) if price else None
-        self._record(Usage(saved_calls=1, saved_tokens=sum(tokens), saved_cost=saved_cost), price)
+        self._record(Usage.of_stored_reply(reply, price), price)
+
+    def forget_open_calls(self) -> None:
+        """In a forked child, where the parent's calls will never end."""
+        self.open_calls, self._reserved, self._settled = 0, 0.0, asyncio.Event()
 
     def _record(self, usage: Usage, price: Price | None) -> None:
         self.usage.add(usage)
@@ -69,7 +72,7 @@ class Budget:
 def _worst_cost(call: Call, price: Price) -> float:
     room = call.get("max_tokens") or call.get("max_completion_tokens")
     if room is None and price.completion:
-        raise RunStopped("This model accepts no limit on its reply, so --max-cost cannot hold. Use --max-calls.")
+        raise RunStopped("This model accepts no limit on its reply, so `max_cost` cannot hold. Use `max_calls`.")
     # No tokenizer makes more than one token of a byte; the rest allows for the chat template.
     prompt_tokens = len(json.dumps(call, ensure_ascii=False).encode("utf-8", "replace")) + 100
-    return price.of(prompt_tokens, room or 0)
+    return price.of(prompt_tokens, room or 0, written=prompt_tokens)

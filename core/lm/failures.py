@@ -3,11 +3,11 @@
 import enum
 import os
 import re
-import socket
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from email.utils import parsedate_to_datetime
 from time import time
+from typing import Any
 
 from dspy.utils.exceptions import LMError
 
@@ -22,6 +22,10 @@ class CallFailed(SteelyardError, LMError):
 
 class PromptTooLong(CallFailed):
     """The prompt does not fit the model's context."""
+
+
+class NotBought(CallFailed):
+    """A rehearsal met a call whose reply is not in the store."""
 
 
 class RunStopped(SteelyardError, LMError):
@@ -41,6 +45,8 @@ class Fault(enum.Enum):
     QUOTA = enum.auto()
     UNKNOWN_MODEL = enum.auto()
     OVERFLOW = enum.auto()
+    FILTERED = enum.auto()
+    FORBIDDEN = enum.auto()  # 403 with no reason that we know: this prompt's content, or the key's permissions
     REJECTED = enum.auto()
 
 
@@ -49,55 +55,126 @@ class ProviderFault(Exception):
     kind: Fault
     message: str
     retry_after: float | None = None
-    sent: bool = True  # False when the request never left this machine
+    sent: bool = True  # False when no model worked on the request
 
 
-_OVERFLOW = re.compile(
-    r"context[ _-]?(length|window|size|limit)|(prompt|input|request)( is)? too (long|large)(?! for \S+ in organization)"
-    r"|too many (input )?tokens(?! per)|exceeds the maximum number of tokens|reduce the length",
-    re.IGNORECASE,
+@dataclass(frozen=True)
+class _Sign:
+    """An error is of this kind if it has one of the statuses, is of one of the types, or holds the words."""
+
+    kind: Fault
+    statuses: tuple[int, ...] = ()
+    types: str = ""  # names of litellm's, DSPy's, OpenAI's or Python's exception classes
+    words: str = ""  # a pattern, which ignores case
+    words_with: tuple[int, ...] = ()  # if given, the words count only with one of these statuses
+
+    def fits(self, status: int | None, types: Iterable[str], text: str) -> bool:
+        if status in self.statuses or not set(self.types.split()).isdisjoint(types):
+            return True
+        words_count = self.words and (status is None or not self.words_with or status in self.words_with)
+        return bool(words_count and re.search(self.words, text, re.IGNORECASE))
+
+
+# All that we know of providers' errors. The first sign that fits decides. Words come before statuses and types
+# where providers use one status for several faults.
+_SIGNS = (
+    _Sign(Fault.UNREACHABLE, types="ConnectionRefusedError gaierror"),
+    # One request that is larger than a minute's allowance can never be sent.
+    _Sign(
+        Fault.OVERFLOW,
+        types="RequestOverDeploymentTpmError",
+        words=r"request(?: is)? too large|tokens must be reduced|reduce (?:your|the) (?:message|request) size",
+    ),
+    _Sign(Fault.QUOTA, (402,), "BudgetExceededError", r"insufficient[_ ]quota|\wPerDay|limit: 0\b"),
+    _Sign(
+        Fault.RATE_LIMIT,
+        words=r"per[ _-]?(?:min|sec)|/min|\b[rt]pm\b|(?:retry|try again) (?:in|after) [\d.]+ ?(?:ms|s)|retryDelay"
+        r"|resource.{1,10}exhausted|enqueued token",
+        words_with=(400, 403, 413, 422, 429),
+    ),
+    _Sign(
+        Fault.QUOTA,
+        types="LMBillingError PaymentRequiredError",
+        words=r"insufficient[_ ](?:credit|balance|funds)|exceeded your current quota|credit balance|out of credits"
+        r"|usage limits|spending limit|billing[_ ]hard[_ ]limit|per[ -]day|(?:daily|monthly) (?:\w+ )?(?:quota|limit)",
+    ),
+    _Sign(Fault.RATE_LIMIT, (429,), "RateLimitError LMRateLimitError", r"rate[ _-]?limit|too many requests|throttl"),
+    _Sign(
+        Fault.FILTERED,
+        (451,),
+        "ContentPolicyViolationError RejectedRequestError BlockedPiiEntityError",
+        r"content[ _-]?(?:filter|polic|management|moderation|exists risk)|flagged|moderation|safety|guardrail"
+        r"|prohibited|usage (?:polic|guideline)|inappropriate|sensitive|unsafe|harmful|ResponsibleAI|data_?inspection"
+        r"|(?:prompt|content|input|output|response)(?: was| is| has been)? blocked",
+        words_with=(400, 403, 422, 500),
+    ),
+    # Chat templates and OpenAI refuse these with a 500 or a 403.
+    _Sign(Fault.REJECTED, words=r"log_?probs|roles must alternate|system role"),
+    _Sign(
+        Fault.CREDENTIALS,
+        words=r"\bkey\b|api_key|\btoken\b|credential|permission|authori[sz]|access|country|region",
+        words_with=(403,),
+    ),
+    _Sign(Fault.FORBIDDEN, (403,)),
+    _Sign(
+        Fault.CREDENTIALS,
+        (401,),
+        "AuthenticationError LMAuthError LMNotConfiguredError",
+        r"api[_ ]key[_ ](?:not valid|invalid)|(?:invalid|incorrect)[_ ](?:x-)?api[_ -]key|authentication_error",
+    ),
+    _Sign(
+        Fault.OVERFLOW,
+        (413,),
+        "ContextWindowExceededError",
+        r"context[ _-]?(?:length|window|size|limit)|(?:prompt|input|request)(?: is)? too (?:long|large)"
+        r"|too many (?:input )?tokens|exceeds the maximum number of tokens|reduce the length",
+    ),
+    _Sign(
+        Fault.UNKNOWN_MODEL,
+        (404,),
+        words=r"model_not_found|(?:invalid|unknown) model|not a valid model"
+        r"|model\b.{0,100}(?:not found|does not exist)",
+    ),
+    _Sign(Fault.TIMEOUT, (408,), "Timeout APITimeoutError LMTimeoutError TimeoutException"),
+    _Sign(Fault.TRANSIENT, (409,), words=r"overloaded|temporar|server[_ ]error|try again|unavailable|timed out"),
+    _Sign(Fault.REJECTED, tuple(range(400, 500)), words=r"invalid_request"),
 )
-_QUOTA = re.compile(
-    r"insufficient[_ ](quota|credits|balance)|exceeded your current quota(?!.*retry in)|credit balance|usage limits",
-    re.IGNORECASE,
-)
-_UNKNOWN_MODEL = re.compile(
-    r"model_not_found|(invalid|unknown) model|not a valid model|model\b[^\n]{0,100}(not found|does not exist)",
-    re.IGNORECASE,
-)
-_BAD_KEY = re.compile(r"api[_ ]key[_ ](not valid|invalid)|(invalid|incorrect)[_ ](x-)?api[_ -]key", re.IGNORECASE)
+_REFUSED_UNSENT = {"UnsupportedParamsError", "LMUnsupportedFeatureError"}  # by litellm or DSPy, on this machine
 
 
 def diagnose(error: Exception, secrets: Iterable[str] = ()) -> ProviderFault:
-    """Read a litellm or DSPy error. The text counts as well as the status, which many servers get wrong."""
+    """Read an error from litellm, DSPy or OpenAI's client."""
+    causes = list(_causes(error))
     status = getattr(error, "status_code", None) or getattr(error, "status", None)
-    name = type(error).__name__
-    message = redact(str(getattr(error, "message", "") or error), secrets)
-    message = " ".join(re.sub(r"litellm\.\w+: ", "", message.split("\nTraceback")[0]).split())[:400]
-    clues = " ".join([message, *(str(getattr(cause, "code", "")) for cause in _causes(error))])
-    if status == 402 or "Billing" in name or _QUOTA.search(clues):
-        kind = Fault.QUOTA
-    elif status == 429:
-        kind = Fault.RATE_LIMIT
-    elif status == 403 and "logprobs" in message:  # OpenAI forbids them on some models
-        kind = Fault.REJECTED
-    elif status in (401, 403) or "Auth" in name or "NotConfigured" in name or _BAD_KEY.search(clues):
-        kind = Fault.CREDENTIALS
-    elif status == 413 or "ContextWindow" in name or _OVERFLOW.search(clues):
+    text = str(getattr(error, "message", "") or error).split("\nTraceback")[0]
+    types = {kind.__name__ for cause in causes for kind in type(cause).__mro__}
+    codes = [str(code) for cause in causes for name in ("code", "provider_code") if (code := getattr(cause, name, ""))]
+    fault = _classify(status, types, re.sub(r"litellm\.\w+: ", "", text), " ".join(codes), secrets)
+    fault.retry_after = _retry_after(causes) or fault.retry_after
+    if types & _REFUSED_UNSENT:
+        return ProviderFault(Fault.REJECTED, fault.message, sent=False)
+    return fault
+
+
+def diagnose_body(error: Any, status: int | None = None, secrets: Iterable[str] = ()) -> ProviderFault:
+    """Read an error that came as JSON: in a reply with status 200, or among a batch's results."""
+    while isinstance(error, dict) and error.get("error"):
+        error = error["error"]
+    fields = error if isinstance(error, dict) else {}
+    if status is None and str(fields.get("code")).isdigit():
+        status = int(fields["code"])
+    return _classify(status, (), str(fields.get("message") or error), str(error), secrets)
+
+
+def _classify(status: Any, types: Iterable[str], text: str, codes: str, secrets: Iterable[str]) -> ProviderFault:
+    message = " ".join(redact(text, secrets).split())
+    clues = f"{message} {codes}"
+    kind = next((sign.kind for sign in _SIGNS if sign.fits(status, types, clues)), Fault.TRANSIENT)
+    sizes = re.search(r"limit:? (\d+)\D.{0,40}?requested:? ~?(\d+)", clues.replace(",", ""), re.IGNORECASE)
+    if kind is Fault.RATE_LIMIT and sizes and int(sizes[2]) > int(sizes[1]):
         kind = Fault.OVERFLOW
-    elif "Unsupported" in name and "Model" not in name:
-        return ProviderFault(Fault.REJECTED, message, sent=False)
-    elif status == 404 or _UNKNOWN_MODEL.search(clues):
-        kind = Fault.UNKNOWN_MODEL
-    elif any(isinstance(cause, ConnectionRefusedError | socket.gaierror) for cause in _causes(error)):
-        kind = Fault.UNREACHABLE
-    elif status == 408 or "Timeout" in name:
-        kind = Fault.TIMEOUT
-    elif isinstance(status, int) and 400 <= status < 500 and status != 409:
-        kind = Fault.REJECTED
-    else:
-        kind = Fault.TRANSIENT
-    return ProviderFault(kind, message, _retry_after(error), sent=kind is not Fault.UNREACHABLE)
+    wait = re.search(r"(?:retry in|retry after|try again in|retryDelay)\W+(\d+(?:\.\d+)?) ?s", clues, re.IGNORECASE)
+    return ProviderFault(kind, message[:400], float(wait[1]) if wait else None, sent=kind is not Fault.UNREACHABLE)
 
 
 def redact(text: str, secrets: Iterable[str] = ()) -> str:
@@ -117,8 +194,8 @@ def _causes(error: BaseException | None) -> Iterator[BaseException]:
         error = error.__cause__ or error.__context__
 
 
-def _retry_after(error: Exception) -> float | None:
-    for cause in _causes(error):
+def _retry_after(causes: Iterable[BaseException]) -> float | None:
+    for cause in causes:
         if isinstance(seconds := getattr(cause, "retry_after", None), int | float):
             return float(seconds)
         headers = getattr(getattr(cause, "response", None), "headers", None) or {}

@@ -7,7 +7,7 @@ from contextlib import asynccontextmanager
 
 
 class AdaptiveLimit:
-    """Halves on a rate limit and grows by one for each full round of successes."""
+    """Halves on a rate limit or a time-out, and grows by one for each full round of successes."""
 
     def __init__(self, ceiling: int) -> None:
         self.ceiling = ceiling

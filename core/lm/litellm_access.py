@@ -12,24 +12,32 @@ from typing import Any
 
 import msgspec
 
-from steelyard.core.lm.backend import Price
+from steelyard.core.lm.backend import Price, Reasoning
 
 _MODEL_LIST = "model_prices_and_context_window_backup.json"
+_NO_DOWNLOADS = ("LITELLM_LOCAL_MODEL_COST_MAP", "LITELLM_LOCAL_ANTHROPIC_BETA_HEADERS")
+_CUSTOM_SETTINGS = (
+    *("callbacks", "input_callback", "success_callback", "failure_callback"),
+    *("_async_input_callback", "_async_success_callback", "_async_failure_callback", "pre_call_rules", "cache"),
+    *("model_alias_map", "model_fallbacks", "custom_provider_map", "use_litellm_proxy", "max_budget"),
+    *("api_key", "openai_key", "api_base", "organization", "headers", "aclient_session"),
+)
 _quiet_callers: list[bool] = []
 
 
 @functools.cache
 def import_litellm() -> Any:
-    """Import it without its download of a price list."""
-    name = "LITELLM_LOCAL_MODEL_COST_MAP"
-    ours = name not in os.environ
-    os.environ.setdefault(name, "True")
+    """Import it without its downloads of a price list and of Anthropic's beta headers."""
+    ours = [name for name in _NO_DOWNLOADS if name not in os.environ]
+    os.environ.update(dict.fromkeys(ours, "True"))
     try:
         module = importlib.import_module("litellm")
         module.acompletion  # noqa: B018 - DSPy may have left a lazy stand-in, which loads on first use
+        # The headers would otherwise be fetched by the first call to Anthropic, after the variable is gone.
+        importlib.import_module("litellm.anthropic_beta_headers_manager").get_provider_name("anthropic")
         return module
     finally:
-        if ours:
+        for name in ours:
             del os.environ[name]
 
 
@@ -46,9 +54,36 @@ def quiet_litellm() -> Iterator[Any]:
 
 
 def is_customised() -> bool:
-    """Whether the user's program gave litellm callbacks, a key or an endpoint, which every call should then meet."""
-    settings = ("callbacks", "success_callback", "api_key", "openai_key", "api_base", "headers", "aclient_session")
-    return _is_imported() and any(getattr(import_litellm(), name, None) for name in settings)
+    """Whether the user's program has set litellm up, or wrapped it, so that every call should pass through it."""
+    if not _is_imported():
+        return "USE_LITELLM_PROXY" in os.environ
+    litellm = import_litellm()
+    wrapped = litellm.acompletion is not litellm.main.acompletion
+    return wrapped or "USE_LITELLM_PROXY" in os.environ or any(getattr(litellm, s, None) for s in _CUSTOM_SETTINGS)
+
+
+def without_alias(model: str) -> str:
+    return str(import_litellm().model_alias_map.get(model, model)) if _is_imported() else model
+
+
+def is_router(model: Any) -> bool:
+    return _is_imported() and isinstance(model, import_litellm().Router)
+
+
+def is_claude(model: str) -> bool:
+    """By any route: Anthropic's own, Bedrock, Vertex, OpenRouter or a gateway."""
+    return "claude" in model.lower() or model.startswith("anthropic/")
+
+
+def listed_reasoning(model: str) -> Reasoning:
+    entry = listing(model)
+    if not entry.get("supports_reasoning"):
+        return "never" if entry else "unknown"
+    if is_claude(model):
+        unasked = entry.get("thinking_on_by_default") or entry.get("thinking_always_on")
+    else:
+        unasked = entry.get("default_reasoning_effort") != "none"
+    return "by default" if unasked else "on request"
 
 
 def listing(model: str) -> Mapping[str, Any]:
@@ -64,8 +99,9 @@ def listed_price(model: str) -> Price | None:
     entry = listing(model)
     if "input_cost_per_token" not in entry or "output_cost_per_token" not in entry:
         return None
-    cached = entry.get("cache_read_input_token_cost")
-    return Price(entry["input_cost_per_token"] * 1e6, entry["output_cost_per_token"] * 1e6, cached and cached * 1e6)
+    cached, written = entry.get("cache_read_input_token_cost"), entry.get("cache_creation_input_token_cost")
+    prompt, completion = entry["input_cost_per_token"] * 1e6, entry["output_cost_per_token"] * 1e6
+    return Price(prompt, completion, cached and cached * 1e6, written and written * 1e6)
 
 
 def _is_imported() -> bool:

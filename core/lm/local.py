@@ -4,11 +4,13 @@ import asyncio
 import threading
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
-from concurrent.futures import ThreadPoolExecutor
+from typing import Any
 
 import numpy as np
 
 from steelyard.core.lm.backend import Call, ModelInfo, ModelKind, Price, Reply
+from steelyard.core.lm.loop import renew_after_fork
+from steelyard.core.parallel import ContextPool
 
 
 class LocalBackend(ABC):
@@ -16,8 +18,16 @@ class LocalBackend(ABC):
 
     def __init__(self, name: str, checkpoint: str, kind: ModelKind, threads: int) -> None:
         self.checkpoint = checkpoint
-        self.info = ModelInfo(name, kind, price=Price(0.0, 0.0))
-        self._pool = ThreadPoolExecutor(threads)
+        self.info = ModelInfo(name, kind, price=Price(0.0, 0.0), reasoning="never")
+        self._threads = threads
+        self._inherited: list[Any] = []
+        self.after_fork()
+        renew_after_fork(self)
+
+    def after_fork(self) -> None:
+        # The parent's model is kept but not used: freeing it would wait for threads that the child does not have.
+        self._inherited.append(getattr(self, "_model", None))
+        self._pool = ContextPool(self._threads)
         self._loading = threading.Lock()
         self._loaded = False
 

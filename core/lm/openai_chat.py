@@ -1,18 +1,25 @@
-"""The short way to an OpenAI-style chat endpoint, for judging.
+"""OpenAI's chat format: reading a completion, and the short way to an endpoint that speaks it.
 
 litellm takes four seconds to import and 10 ms of CPU a call, and over 100 ms to build objects for the token
-probabilities of a panel's reply. That would set the pace of scoring, so these calls use OpenAI's client alone.
+probabilities of a panel's reply. That would set the pace of scoring, so such calls use OpenAI's client alone.
 """
 
 import functools
+import json
+import os
+from collections.abc import Iterable
 from typing import Any
 
 import msgspec
 import openai
 
 from steelyard.core.lm.backend import Call, Reply, estimate_tokens, keep_digit_alternatives
-from steelyard.core.lm.failures import Fault, ProviderFault
+from steelyard.core.lm.failures import Fault, ProviderFault, diagnose_body
 from steelyard.core.lm.litellm_access import listing
+
+FILTERED = "its content filter stopped the reply"
+_THINKING_FIELDS = ("reasoning_content", "reasoning_details", "reasoning_items", "thinking_blocks")
+_FILTER_ENDINGS = {"content_filter", "refusal", "safety", "guardrail_intervened", "prohibited_content", "sensitive"}
 
 
 class _Alternative(msgspec.Struct, gc=False):
@@ -24,7 +31,7 @@ class _Entry(_Alternative, gc=False):
     top_logprobs: msgspec.Raw = msgspec.Raw(b"null")  # left unread unless the token could be a score
 
     def alternatives(self) -> dict[str, float]:
-        listed = _read_alternatives(self.top_logprobs) or [self]
+        listed = _decode_alternatives(self.top_logprobs) or [self]
         return {one.token: one.logprob for one in listed if one.logprob is not None}
 
 
@@ -32,25 +39,92 @@ class _Logprobs(msgspec.Struct):
     content: list[_Entry] | None = None
 
 
-class _Message(msgspec.Struct):
-    content: str | list[dict[str, Any]] | None = None
-
-
 class _Choice(msgspec.Struct):
-    message: _Message
+    message: dict[str, Any] | None = None
     finish_reason: str | None = None
     logprobs: _Logprobs | None = None
+    error: Any = None
 
 
 class _Completion(msgspec.Struct):
-    choices: list[_Choice]
+    choices: list[_Choice] | None = None
     usage: dict[str, Any] | None = None
+    error: Any = None
 
 
-_read_alternatives = msgspec.json.Decoder(list[_Alternative] | None).decode
-_read_completion = msgspec.json.Decoder(_Completion).decode
+_decode_alternatives = msgspec.json.Decoder(list[_Alternative] | None).decode
+_decode_completion = msgspec.json.Decoder(_Completion).decode
 
 
+def read_completion(body: bytes, call: Call, secrets: Iterable[str] = ()) -> Reply:
+    """Raises a `ProviderFault` if the body is an error, whatever its status was."""
+    try:
+        return _read(body, call, secrets)
+    except ValueError:  # msgspec is fast but strict: it refuses -Infinity and lone surrogates
+        try:
+            return _read(strict_json(json.loads(body.decode(errors="replace"))), call, secrets)
+        except ValueError as error:
+            raise ProviderFault(Fault.TRANSIENT, f"the reply is not a chat completion ({error})") from None
+
+
+def strict_json(value: Any) -> bytes:
+    """With null for an infinite number and ? for a lone surrogate."""
+    finite = json.loads(json.dumps(value, default=str), parse_constant=lambda _: None)
+    return json.dumps(finite, ensure_ascii=False).encode(errors="replace")
+
+
+def _read(body: bytes, call: Call, secrets: Iterable[str]) -> Reply:
+    completion = _decode_completion(body)
+    choice = completion.choices[0] if completion.choices else _Choice()
+    if error := completion.error or choice.error:
+        raise diagnose_body(error, secrets=secrets)
+    ending, message, usage = (choice.finish_reason or "").lower(), choice.message or {}, completion.usage or {}
+    refusal = message.get("refusal") or (message.get("provider_specific_fields") or {}).get("refusal")
+    refusal = refusal or (FILTERED if ending in _FILTER_ENDINGS else "")
+    if not refusal and (choice.message is None or ending == "error"):
+        raise ProviderFault(Fault.TRANSIENT, "the reply held no message")
+    text = _text(message.get("content"))
+    tool_calls = tuple(_tool_call(made, place, call) for place, made in enumerate(message.get("tool_calls") or ()))
+    thinking = {name: message[name] for name in _THINKING_FIELDS if message.get(name)}
+    prompt, written = usage.get("prompt_tokens_details") or {}, usage.get("completion_tokens_details") or {}
+    prompt_tokens = usage.get("prompt_tokens") or estimate_tokens(str(call["messages"]))
+    shown = usage.get("completion_tokens") or estimate_tokens(text)
+    # xAI and Gemini bill reasoning that only their total includes.
+    uncounted = max(0, (usage.get("total_tokens") or 0) - prompt_tokens - shown)
+    return Reply(
+        text,
+        # Not every route passes on why a reply ended.
+        truncated=ending == "length" or shown == (call.get("max_tokens") or call.get("max_completion_tokens")),
+        tokens=keep_digit_alternatives((choice.logprobs and choice.logprobs.content) or [], _Entry.alternatives),
+        tool_calls=tool_calls,
+        prompt_tokens=prompt_tokens,
+        completion_tokens=shown + uncounted,
+        cached_tokens=prompt.get("cached_tokens") or usage.get("prompt_cache_hit_tokens") or 0,
+        cache_write_tokens=usage.get("cache_creation_input_tokens") or prompt.get("cache_write_tokens") or 0,
+        reasoning_tokens=written.get("reasoning_tokens") or uncounted,
+        thinking=thinking if thinking and tool_calls else None,
+        refusal=refusal,
+    )
+
+
+def _text(content: Any) -> str:
+    if not isinstance(content, list):
+        return str(content or "")
+    blocks = ({"text": block} if isinstance(block, str) else block for block in content)
+    return "".join(block.get("text") or "" for block in blocks if block.get("type", "text") in ("text", "output_text"))
+
+
+def _tool_call(made: dict[str, Any], place: int, call: Call) -> dict[str, str]:
+    function = made.get("function") or {}
+    arguments = function.get("arguments") or "{}"
+    return {
+        "id": made.get("id") or f"call_{len(call['messages'])}_{place}",
+        "name": function.get("name") or "unnamed",
+        "arguments": arguments if isinstance(arguments, str) else json.dumps(arguments),
+    }
+
+
+@functools.lru_cache(maxsize=64)
 def needs_no_translation(model: str) -> bool:
     """litellm renames parameters, or changes the route, only for OpenAI's reasoning and special models."""
     if not model.startswith("openai/") or "/responses/" in model:
@@ -59,35 +133,21 @@ def needs_no_translation(model: str) -> bool:
     return entry.get("mode", "chat") == "chat" and not entry.get("supports_reasoning")
 
 
-class OpenAIChat:
-    def __init__(self, model: str, api_key: str, api_base: str | None) -> None:
-        self._model = model.removeprefix("openai/")
-        # The scheduler owns retries and time-outs.
-        self._client = openai.AsyncOpenAI(
-            api_key=api_key, base_url=api_base, max_retries=0, timeout=86_400, http_client=_connections()
-        )
-
-    async def send(self, call: Call) -> Reply:
-        """Raises OpenAI's errors, as litellm does."""
-        body = await self._client.post("/chat/completions", cast_to=bytes, body={"model": self._model, **call})
-        try:
-            completion = _read_completion(body)
-            choice = completion.choices[0]
-            tokens = keep_digit_alternatives((choice.logprobs and choice.logprobs.content) or [], _Entry.alternatives)
-        except (msgspec.DecodeError, UnicodeError, IndexError) as error:
-            raise ProviderFault(Fault.TRANSIENT, f"the reply is not a chat completion ({error})") from None
-        content, usage = choice.message.content or "", completion.usage or {}
-        text = content if isinstance(content, str) else "".join(part.get("text", "") for part in content)
-        return Reply(
-            text,
-            truncated=choice.finish_reason == "length",
-            tokens=tokens,
-            prompt_tokens=usage.get("prompt_tokens") or estimate_tokens(str(call["messages"])),
-            completion_tokens=usage.get("completion_tokens") or estimate_tokens(text),
-            cached_tokens=(usage.get("prompt_tokens_details") or {}).get("cached_tokens") or 0,
-        )
+async def post_chat(model: str, api_key: str, api_base: str | None, call: Call) -> bytes:
+    """Raises OpenAI's errors, as litellm does."""
+    body = {"model": model.removeprefix("openai/"), **call}
+    return bytes(await _client(api_key, api_base, os.getpid()).post("/chat/completions", cast_to=bytes, body=body))
 
 
 @functools.cache
-def _connections() -> Any:
+def _client(api_key: str, api_base: str | None, process_id: int) -> Any:
+    # The scheduler owns retries and time-outs.
+    return openai.AsyncOpenAI(
+        api_key=api_key, base_url=api_base, max_retries=0, timeout=86_400, http_client=_connections(process_id)
+    )
+
+
+@functools.cache
+def _connections(process_id: int) -> Any:
+    """A forked child must not share its parent's sockets."""
     return openai.DefaultAsyncHttpxClient()

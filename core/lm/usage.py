@@ -3,7 +3,7 @@
 from dataclasses import asdict, dataclass, fields
 from typing import Any
 
-from steelyard.core.lm.backend import Price
+from steelyard.core.lm.backend import Price, Reply
 from steelyard.core.wording import several
 
 
@@ -22,8 +22,27 @@ class Usage:
 
     @classmethod
     def of_call(cls, prompt_tokens: int, completion_tokens: int, price: Price | None, times: int = 1) -> "Usage":
-        tokens = times * prompt_tokens, times * completion_tokens
-        return cls(times, *tokens, cost=price.of(*tokens) if price else None)
+        """An estimate, which allows for the tokens that a reasoning model will bill and not show."""
+        hidden = times * price.reasoning_tokens if price else 0
+        tokens = times * prompt_tokens, times * completion_tokens + hidden
+        return cls(times, *tokens, cost=price.of(*tokens) if price else None, reasoning_tokens=hidden)
+
+    @classmethod
+    def of_reply(cls, reply: Reply, price: Price | None) -> "Usage":
+        tokens = reply.prompt_tokens, reply.completion_tokens
+        return cls(
+            0,
+            *tokens,
+            cost=price.of(*tokens, reply.cached_tokens, reply.cache_write_tokens) if price else None,
+            cached_tokens=reply.cached_tokens,
+            cache_write_tokens=reply.cache_write_tokens,
+            reasoning_tokens=reply.reasoning_tokens,
+        )
+
+    @classmethod
+    def of_stored_reply(cls, reply: Reply, price: Price | None) -> "Usage":
+        tokens = reply.prompt_tokens + reply.completion_tokens
+        return cls(saved_calls=1, saved_tokens=tokens, saved_cost=cls.of_reply(reply, price).cost)
 
     def add(self, other: "Usage") -> None:
         for field in fields(self):
@@ -31,10 +50,9 @@ class Usage:
             setattr(self, field.name, None if mine is None or theirs is None else mine + theirs)
 
     def scaled(self, factor: float) -> "Usage":
-        calls, prompt, completion = (
-            round(n * factor) for n in (self.calls, self.prompt_tokens, self.completion_tokens)
-        )
-        return Usage(calls, prompt, completion, cost=None if self.cost is None else self.cost * factor)
+        counts = {name: round(value * factor) for name, value in asdict(self).items() if not name.endswith("cost")}
+        cost, saved_cost = (amount and amount * factor for amount in (self.cost, self.saved_cost))
+        return Usage(**counts, cost=cost, saved_cost=saved_cost)
 
     def since(self, earlier: "Usage") -> "Usage":
         """What was added after `earlier`, a copy of this one."""
@@ -46,13 +64,15 @@ class Usage:
         return asdict(self)
 
     def describe(self) -> str:
-        tokens = f"{self.prompt_tokens:,} prompt and {self.completion_tokens:,} completion tokens"
+        cached = f" ({self.cached_tokens:,} cached)" if self.cached_tokens else ""
+        hidden = f" ({self.reasoning_tokens:,} for reasoning)" if self.reasoning_tokens else ""
+        tokens = f"{self.prompt_tokens:,} prompt{cached} and {self.completion_tokens:,} completion tokens{hidden}"
         return f"{several(self.calls, 'call')}, {tokens}, {_dollars(self.cost)}"
 
     def summary(self) -> str:
         saved = f"{several(self.saved_calls, 'call')} and {self.saved_tokens:,} tokens"
         worth = f" ({_dollars(self.saved_cost)})" if self.saved_cost else ""
-        return f"Spent {self.describe()}. Stored replies saved {saved + worth if self.saved_calls else 'nothing'}."
+        return f"Spent {self.describe()}." + (f" Stored replies saved {saved}{worth}." if self.saved_calls else "")
 
 
 def _dollars(amount: float | None) -> str:

@@ -70,7 +70,7 @@ def test_a_call_that_hangs_is_timed_out_and_retried(provider):
         (Refusal(401, "Incorrect API key provided", "invalid_api_key"), "Set OPENAI_API_KEY"),
         (Refusal(429, "You exceeded your current quota.", "insufficient_quota"), "Add credit"),
         (Refusal(400, "Your credit balance is too low to access the API."), "Add credit"),
-        (Refusal(404, "The model `x` does not exist", "model_not_found"), "Check --lm"),
+        (Refusal(404, "The model `x` does not exist", "model_not_found"), "Check `lm`"),
     ],
 )
 def test_a_hopeless_call_stops_the_run_at_once(provider, refusal, advice):
@@ -120,7 +120,7 @@ def test_an_invalid_reply_is_not_stored(provider):
 
 def test_max_calls_is_never_passed_and_the_run_resumes(provider):
     provider.latency = 0.05
-    with pytest.raises(BudgetReached, match="--max-calls 25"):
+    with pytest.raises(BudgetReached, match="`max_calls` 25"):
         judge_all(scripted_lm(provider, max_calls=25), some_rows(40))
     assert provider.stats["calls"] == 25
     judge_all(scripted_lm(provider, max_calls=15), some_rows(40))
@@ -130,7 +130,7 @@ def test_max_calls_is_never_passed_and_the_run_resumes(provider):
 def test_max_cost_is_never_passed_and_mostly_used(provider):
     provider.latency = 0.02
     lm = scripted_lm(provider, max_cost=0.02, price=(1.0, 4.0))
-    with pytest.raises(BudgetReached, match="--max-cost"):
+    with pytest.raises(BudgetReached, match="`max_cost`"):
         judge_all(lm, some_rows(80))
     spent = Price(1.0, 4.0).of(provider.stats["prompt_tokens"], provider.stats["completion_tokens"])
     assert 0.016 < spent <= 0.02
@@ -138,7 +138,7 @@ def test_max_cost_is_never_passed_and_mostly_used(provider):
 
 
 def test_a_cost_cap_needs_a_price(provider):
-    with pytest.raises(InputError, match="--price"):
+    with pytest.raises(InputError, match="`price`"):
         scripted_lm(provider, max_cost=1)
     assert scripted_lm(provider, "openai/gpt-4o-mini", max_cost=1).info.price.completion == pytest.approx(0.6)
 
