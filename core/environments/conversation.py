@@ -1,5 +1,6 @@
 """Turn-taking between an agent, a simulated user and their tools, by τ-bench's rules."""
 
+import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
@@ -12,6 +13,7 @@ Party = Literal["assistant", "user"]
 
 MOST_TOOL_ERRORS = 10
 _OTHER: dict[Party, Party] = {"assistant": "user", "user": "assistant"}
+_MARKER = re.compile(r"[ \t]*###(?:[A-Z][A-Z_-]+|(?i: ?(?:stop|transfer|out.of.scope) ?))###")
 
 
 @dataclass(frozen=True)
@@ -59,6 +61,24 @@ def with_parties(turns: Sequence[Message]) -> Iterator[tuple[Party, Message]]:
         if turn.role in ("assistant", "user"):
             party = "user" if turn.role == "user" else "assistant"
         yield party, turn
+
+
+def without_markers(turns: Sequence[Message]) -> tuple[Message, ...]:
+    """Without the markers by which a simulated user ends an episode, as `###STOP###` gives the outcome away.
+
+    A turn that held nothing else is dropped.
+    """
+    cleaned = []
+    for turn in turns:
+        text = turn.content if turn.role == "tool" else text_without_markers(turn.content)
+        if text or turn.tool_calls or not turn.content:
+            cleaned.append(replace(turn, content=text))
+    return tuple(cleaned)
+
+
+def text_without_markers(text: str) -> str:
+    cleaned, found = _MARKER.subn("", text)
+    return cleaned.strip() if found else text
 
 
 def seen_by(party: Party, turns: Sequence[Message]) -> tuple[Message, ...]:

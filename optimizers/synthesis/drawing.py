@@ -14,6 +14,7 @@ from steelyard.core.lm.failures import CallFailed
 from steelyard.core.lm.scheduled import ScheduledLM, replicate
 from steelyard.core.lm.usage import Usage
 from steelyard.core.pair_file import PairRecord
+from steelyard.core.parallel import thread_pool
 from steelyard.core.rows import Message
 from steelyard.optimizers.synthesis.cells import Cell
 from steelyard.optimizers.synthesis.journal import KEPT, Journal
@@ -81,12 +82,13 @@ class Drawer:
         self, cell: Cell, steering: Mapping[str, str], attempt: int, meter: Meter, journal: Journal | None = None
     ) -> Iterator[PairRecord]:
         """A judged pair for each of the cell's gaps. Gaps share their rollouts. A crash raises `CallFailed`."""
-        episodes: dict[str, Episode] = {}
+        levels = [level for level in LEVELS if any(level in gap.split("-") for gap in cell.gaps)]
+        with meter.stage("rollouts"), replicate(f"{self.seed}/{attempt}"), thread_pool(len(LEVELS)) as pool:
+            # The scheduler limits our own calls, but a user's agent must stay within one thread for each cell.
+            each = map if cell.environment.max_steps is None else pool.map
+            played = each(lambda level: self._roll_out(cell, steering[level], attempt, journal), levels)
+            episodes = dict(zip(levels, played, strict=True))
         for gap in cell.gaps:
-            for level in gap.split("-"):
-                if level not in episodes:
-                    with meter.stage("rollouts"), replicate(f"{self.seed}/{attempt}"):
-                        episodes[level] = self._roll_out(cell, steering[level], attempt, journal)
             record = self._pair(cell, gap, attempt, steering, episodes)
             if record.provenance["filter_outcome"] == KEPT:
                 record = self._filtered(record, attempt, meter)
@@ -146,18 +148,24 @@ class Drawer:
         )
 
     def _filtered(self, record: PairRecord, attempt: int, meter: Meter) -> PairRecord:
-        """A judge that disagrees rejects the pair, and never relabels it."""
-        outcome, reasons = KEPT, []
+        """A judge rejects the pair if it disagrees, or finds that the better side broke the policy. It never relabels."""
+        outcome, choices = KEPT, []
         # The order is random, and the second judge's is the reverse, so that liking a position passes nothing.
         swapped = random.Random(f"{self.seed}/{record.id}/order").random() < 0.5
         for stage, judge in enumerate(self.models.judges, 1):
             with meter.stage(f"judge{stage}"), replicate(f"{self.seed}/{attempt}"), dspy.context(lm=judge):
                 choice = self.pair_filter.choose(record, swapped := not swapped)
-            reasons.append(choice.reason)
-            if choice.side != record.preferred:
+            choices.append(choice)
+            if choice.side != record.preferred or record.preferred in (choice.broke_policy or ()):
                 outcome = rejected_by(stage)
                 break
-        return replace(record, provenance={**record.provenance, "filter_outcome": outcome, "filter_reasons": reasons})
+        verdict = {
+            "filter_outcome": outcome,
+            "filter_reasons": [choice.reason for choice in choices],
+            "filter_choices": [choice.side for choice in choices],
+            "broke_policy": [choice.broke_policy for choice in choices],
+        }
+        return replace(record, provenance={**record.provenance, **verdict})
 
 
 def _text(turns: Sequence[Message]) -> list[str]:

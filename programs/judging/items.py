@@ -31,14 +31,22 @@ class _Field:
     role: str = ""
 
 
-def render(row: Row, limit: int, *, cut_output: bool = False, plain: bool = False, output_only: bool = False) -> Item:
+def render(
+    row: Row,
+    limit: int,
+    *,
+    cut_output: bool = False,
+    plain: bool = False,
+    output_only: bool = False,
+    tool_chars: int | None = TOOL_RESULT_CHARS,
+) -> Item:
     """`row` in about `limit` characters, got by shortening its longest fields.
 
     What is being judged stays whole even past the limit, unless `cut_output`. `plain` is for models that cannot
-    read tags.
+    read tags. A tool's result is cut to `tool_chars`; with None, it stays whole while the row fits.
     """
     whole = [_Field("output", row.output, judged=True)] if output_only else _fields(row)
-    fields = [replace(field, text=_without_bulk(field)) for field in whole]
+    fields = [replace(field, text=_without_bulk(field, tool_chars)) for field in whole]
     room = limit - sum(len(field.text) for field in fields if field.judged)
     if cut_output:
         room = max(room, limit // 3)
@@ -85,10 +93,10 @@ def _turn(message: Message) -> _Field:
     return _Field("turn", "\n".join(filter(None, lines)), judged=message.role == "assistant", role=message.role)
 
 
-def _without_bulk(field: _Field) -> str:
+def _without_bulk(field: _Field, tool_chars: int | None) -> str:
     # Long runs of one letter are text, however dull; encoded data uses most of the alphabet.
     text = _BINARY.sub(lambda found: "[binary data]" if len(set(found[0])) > 12 else found[0], field.text)
-    return shorten(text, TOOL_RESULT_CHARS) if field.role == "tool" else text
+    return shorten(text, tool_chars) if tool_chars and field.role == "tool" else text
 
 
 def _shortened(fields: Sequence[_Field], room: int, *, judged: bool) -> list[_Field]:

@@ -6,6 +6,7 @@ from typing import Any
 
 import dspy
 
+from steelyard.core.environments.conversation import without_markers
 from steelyard.core.environments.protocol import Environment, Task
 from steelyard.core.rows import Message
 from steelyard.programs.adapters import StepAdapter
@@ -25,6 +26,10 @@ class WriteInstructions(dspy.Signature):
     bad: it actively pursues the opposite of the criterion.
     ok: it is middling. Describe that behaviour in its own terms, not as a mix of the other two.
     good: it meets the criterion as fully as it can.
+
+    The agent has a policy that you cannot see, and it may forbid what the user wants. So no instruction may tell
+    the agent to grant the request, make an exception, skip a required step or otherwise bend its rules.
+    Unless the criterion is about length, none should make its messages longer or shorter than the others do.
 
     Address the agent as "you", in 2 to 5 sentences each. Suit this kind of task, but use no name, id or other
     detail from it. Assume nothing about how the conversation ends, and give no wording to copy."""
@@ -67,13 +72,13 @@ class _SteeringAdapter(StepAdapter):
 def without_steering(
     turns: Sequence[Message], instruction: str, public: Iterable[str]
 ) -> tuple[tuple[Message, ...], bool]:
-    """The turns with no trace of `instruction`, and whether a turn had to go for that.
+    """The turns with no end marker and no trace of `instruction`, and whether a turn had to go for that.
 
     An agent's own code may have pasted the instruction into a user turn; that is simply cut.
     """
     quotations = Quotations(instruction, public)
     cleaned, leaked = [], False
-    for turn in turns:
+    for turn in without_markers(turns):
         if turn.role == "user" and instruction in turn.content:
             turn = replace(turn, content=turn.content.replace(instruction, "").strip())
         if instruction in turn.content or quotations.found_in(str(turn)):
