@@ -2,11 +2,14 @@
 
 import json
 import re
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal, Unpack
 
 from steelyard.core.errors import InputError
 from steelyard.core.files import check_writable, write_lines, write_text
+from steelyard.core.lm.connect import ModelChoice
+from steelyard.core.reading import ColumnOptions
 from steelyard.optimizers.audit.auditor import Auditor
 from steelyard.optimizers.audit.result import Findings
 from steelyard.pages.audit_report import audit_report
@@ -14,15 +17,63 @@ from steelyard.pages.audit_report import audit_report
 PAGE_FILE, FIGURES_FILE, SCORES_FILE = "audit.html", "audit.json", "audit_scores.jsonl"
 
 
-def audit(pairs: Any, judges: Any = (), *, out: str | Path | None = None, **options: Any) -> Findings:
-    """Test whether each judge's scores prefer the better side of `pairs`: a path, a DataFrame or a list of dicts.
+def audit(
+    pairs: Any,
+    judges: Any = (),
+    *,
+    out: str | Path | None = None,
+    task: str | None = None,
+    criteria: Sequence[str] | str = (),
+    runs: int | None = None,
+    sizes: Mapping[str, float] | None = None,
+    tool_chars: int | None = None,
+    compile: Literal["mipro", "gepa"] | None = None,
+    proposer_lm: ModelChoice | None = None,
+    seed: int = 0,
+    lm: ModelChoice | None = None,
+    api_base: str | None = None,
+    concurrency: int | None = None,
+    max_cost: float | None = None,
+    max_calls: int | None = None,
+    price: tuple[float, float] | None = None,
+    timeout: float | None = None,
+    reasoning_effort: str | None = None,
+    **columns: Unpack[ColumnOptions],
+) -> Findings:
+    """Measure how often each judge gives the better side of a pair the higher score.
 
-    `judges` is a list, or a mapping from name to judge. A judge is anything that `--judge` takes, a `dspy.LM`, a
-    learned metric or a function. `options` are `task`, `criteria`, `runs`, `sizes`, `tool_chars`, `compile`,
-    `proposer_lm`, `seed`, and the command's flags for models and columns, such as `api_base`, `max_cost` and `group`.
-    With `out`, the page, the figures, every score and any compiled judge are written to that folder.
+    Args:
+        pairs: A file, a DataFrame or a list of dicts: from `synthesize`, or people's preferences.
+        judges: One judge, a list, or a mapping from name to judge. A judge is a model's name or a `dspy.LM`, a learned
+            metric or its folder, a bank metric's name, a function, a compiled judge's file, or "scores:FILE".
+        out: A folder for the page, the figures, every score and any compiled judge.
+        task: What the outputs are for. Models read it.
+        criteria: "NAME=DESCRIPTION" for criteria that the pairs name, or one for pairs that name none.
+        runs: How often a hosted model scores each side. By default, 3.
+        sizes: Billions of parameters by judge's name, to relate size to accuracy.
+        tool_chars: Cut each tool result to this length. By default they stay whole while they fit.
+        compile: Also rewrite each chat model's prompt with this optimiser, and audit both forms on unseen pairs.
+        proposer_lm: The model that writes those prompts. By default `lm`, or else the judge itself.
+        seed: For resampling and compiling.
+        lm: The judge to audit when `judges` is empty.
+        api_base: The endpoint, for a server of your own.
+        concurrency: The most calls at once.
+        max_cost: Stop before spending more dollars than this.
+        max_calls: Stop before making more calls than this.
+        price: Dollars per million prompt and completion tokens, if litellm does not list them.
+        timeout: Seconds to wait for a reply.
+        reasoning_effort: How long a reasoning model may think, from "none" to "xhigh".
+        **columns: Which columns hold what, such as `a`, `b`, `preferred` and `group`.
+
+    Returns:
+        The `judges` with the most accurate first, the `baselines`, `advice` and `warnings`.
+
+    Example:
+        >>> findings = steelyard.audit("pairs.jsonl", ["openai/gpt-4o-mini", "local"], out="audit")
+        >>> print(findings.headline(), *findings.advice)
     """
-    auditor = Auditor(pairs, judges, **options)
+    options = {name: value for name, value in locals().items() if name not in ("pairs", "judges", "out", "columns")}
+    auditor = Auditor(pairs, judges, **options, **columns)
     if out is None:
         return auditor.run()
     check_writable(folder := Path(out).expanduser())
@@ -44,4 +95,4 @@ def save(findings: Findings, folder: Path) -> None:
         write_text(folder / FIGURES_FILE, json.dumps(findings.to_dict(), ensure_ascii=False, indent=1, allow_nan=False))
         write_text(folder / PAGE_FILE, audit_report(findings))
     except OSError as error:
-        raise InputError(f"Cannot write to {folder} ({error.strerror}). Run this again with another --out.") from error
+        raise InputError(f"Cannot write to {folder} ({error.strerror}). Run this again with another `out`.") from error

@@ -1,19 +1,16 @@
 """The JSONL file of preference pairs that `synthesize` writes and `audit` reads."""
 
 import json
-import os
-import threading
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, fields
 from pathlib import Path
 from typing import Any, Literal
 
-from steelyard.core.errors import InputError, SteelyardError
+from steelyard.core.errors import InputError
+from steelyard.core.journal import FORMAT_VERSION, LineAppender, first_line, read_lines
 from steelyard.core.reading.cells import CellError
 from steelyard.core.reading.transcripts import read_transcript
 from steelyard.core.rows import Message, Pair, Row
-
-FORMAT_VERSION = 1
 
 Side = str | tuple[Message, ...]
 
@@ -85,15 +82,6 @@ def _chat_message(turn: Message) -> dict[str, Any]:
     return message
 
 
-def first_line(data: Any) -> dict[str, Any]:
-    """If `data` is the path of a JSONL file of ours, its first line; else nothing."""
-    if not isinstance(data, str | os.PathLike) or not Path(data).is_file() or not os.access(data, os.R_OK):
-        return {}
-    with Path(data).open("rb") as file:
-        ours = file.read(len(_FIRST_BYTES)) == _FIRST_BYTES
-    return next((line for _, line in read_lines(Path(data))), {}) if ours else {}
-
-
 def is_pair_file(data: Any) -> bool:
     return "a" in first_line(data)
 
@@ -105,76 +93,6 @@ def read_pair_file(path: str | Path) -> Iterator[PairRecord]:
             yield PairRecord.from_dict(line)
         except (KeyError, TypeError, CellError) as error:
             raise InputError(f"{path}, line {number}, is not a pair that `steelyard synthesize` wrote.") from error
-
-
-def read_lines(path: Path) -> Iterator[tuple[int, dict[str, Any]]]:
-    """The numbered objects of a versioned JSONL file of ours."""
-    try:
-        with path.open("rb") as lines:
-            for number, text in enumerate(lines, 1):
-                if text.strip() and (line := _parsed(text, f"{path}, line {number},")) is not None:
-                    yield number, line
-    except OSError as error:
-        raise InputError(f"Cannot read {path} ({error.strerror}).") from error
-
-
-def _parsed(text: bytes, where: str) -> dict[str, Any] | None:
-    try:
-        line = json.loads(text)
-    except ValueError:
-        if not text.endswith(b"\n") and _FIRST_BYTES.startswith(text[: len(_FIRST_BYTES)]):
-            return None
-        line = None
-    if not isinstance(line, dict) or not isinstance(line.get("format_version"), int):
-        raise InputError(f"{where} was not written by `steelyard synthesize`. Name another file.")
-    if line["format_version"] > FORMAT_VERSION:
-        raise InputError(f"{where} was written by a newer Steelyard. Upgrade to read it.")
-    return line
-
-
-_FIRST_BYTES = b'{"format_version"'
-
-
-class LineAppender:
-    """Adds whole lines to a versioned JSONL file, from any thread, after those that an earlier run left."""
-
-    def __init__(self, path: str | Path) -> None:
-        self.path = Path(path)
-        self._lock = threading.Lock()
-        # Reading comes first, so that a file of some other kind is refused untouched.
-        self.ids = {str(line.get("id")) for _, line in read_lines(self.path)} if self.path.exists() else set()
-        try:
-            self.path.parent.mkdir(parents=True, exist_ok=True)
-            self.path.touch()
-            self._finish_last_line()
-        except OSError as error:
-            raise InputError(f"Cannot write {self.path} ({error.strerror}). Choose another --out.") from error
-
-    def append(self, lines: Sequence[Mapping[str, Any]]) -> None:
-        """Write the lines whose `id` the file does not hold yet."""
-        with self._lock:
-            fresh = [{"format_version": FORMAT_VERSION, **line} for line in lines if line["id"] not in self.ids]
-            text = "".join(json.dumps(line, ensure_ascii=False, default=str) + "\n" for line in fresh)
-            try:
-                with self.path.open("ab") as file:
-                    file.write(text.encode("utf-8", "replace"))
-            except OSError as error:
-                raise SteelyardError(
-                    f"Cannot write {self.path} ({error.strerror}). Free some space and run the same command again."
-                ) from error
-            self.ids.update(line["id"] for line in fresh)
-
-    def _finish_last_line(self) -> None:
-        with self.path.open("rb+") as file:
-            last = b""
-            for last in file:  # noqa: B007
-                pass
-            if last.endswith(b"\n") or not last.strip():
-                return
-            if _parsed(last, str(self.path)) is None:
-                file.truncate(file.seek(-len(last), os.SEEK_END))
-            else:
-                file.write(b"\n")
 
 
 class PairWriter(LineAppender):

@@ -32,7 +32,7 @@ if TYPE_CHECKING:
 @click.option("--criterion", "criteria", multiple=True, metavar="NAME=TEXT", help="Describe a criterion. Repeatable.")
 @click.option("--runs", type=int, metavar="N", help="Times that a hosted model scores each side (3).")
 @click.option("--size", "sizes", multiple=True, metavar="NAME=N", help="A judge's billions of parameters. Repeatable.")
-@click.option("--tool-chars", type=int, metavar="N", help="Characters of a tool's result that an LM judge sees (600).")
+@click.option("--tool-chars", type=int, metavar="N", help="Cut tool results for LM judges. PADMÉ cuts at 600.")
 @click.option("--compile", type=click.Choice(["mipro", "gepa"]), help="Compile each chat model, and audit both forms.")
 @click.option("--seed", type=int, metavar="N", help="For resampling and compiling (0).")
 @lm_options
@@ -81,9 +81,10 @@ def leaderboard(findings: "Findings") -> str:
     from steelyard.optimizers.audit.figures import TRAITS
     from steelyard.pages import audit_tables
 
-    sections = [findings.headline()]
+    sections = ["\n".join([findings.headline(), *findings.advice])]
     for shown in audit_tables.tables(findings, brief=True):
         sections.append(f"{shown.title}\n{table([shown.header, *shown.rows], '  ')}")
+    sections[1] += "\n  Brackets hold 95% intervals. A tie or a failure counts as wrong."
     if findings.correlations:
         rows = [
             (TRAITS[trait], f"{found.spearman:+.2f}", f"p = {found.p_value:.2g}", f"{found.judges} judges")

@@ -37,7 +37,7 @@ _cell_options = options(
     ),
     click.option("--agent", metavar="FILE.py:FUNCTION", help="Your own agent: (task, instruction) -> messages."),
     click.option("--tasks", metavar="FILE", help="Its tasks: lines of a .txt file, or rows with a task column."),
-    click.option("--policy", metavar="TEXT|@FILE", help="What judges should know of its job and rules."),
+    click.option("--policy", metavar="TEXT|@FILE", help="Its job and rules, which the better side must keep to."),
     click.option(
         "--criterion",
         "criteria",
@@ -48,6 +48,7 @@ _cell_options = options(
     click.option("--limit", type=int, metavar="N", help="Most tasks from each domain, or most pairs from logs."),
     click.option("--all-gaps", is_flag=True, help="Three pairs from three rollouts, in place of one from two."),
     click.option("--max-steps", type=int, metavar="N", help="Step cap of an episode (30 to 120, by domain)."),
+    click.option("--tool-chars", type=int, metavar="N", help="Cut tool results for the filter. PADMÉ cuts at 600."),
     click.option(
         "--seed", type=int, metavar="N", help="For tasks, gaps and sides (0). Another seed makes fresh calls."
     ),
@@ -161,22 +162,22 @@ def compile_filter(
 ) -> None:
     """Rewrite the filter's prompt to agree with the people in VOTES."""
     from steelyard.core.lm.options import LMOptions
-    from steelyard.optimizers.synthesis import compiling
+    from steelyard.optimizers.synthesis import compile_steps
     from steelyard.optimizers.synthesis.settings import connect_writers
     from steelyard.optimizers.synthesis.votes import read_votes
 
     voted, models = read_votes(votes, pairs), LMOptions(**lm_options)
     scheduler = models.scheduler()
     lms = connect_writers(models, scheduler, {"filter": None, "reflection": reflection_lm})
-    compiling.check_target(out)
+    compile_steps.check_target(out)
     if dry_run:
         emit_estimate(
-            compiling.estimate_filter(voted, lms["filter"], lms["reflection"], search["rounds"], search["seed"]),
+            compile_steps.estimate_filter(voted, lms["filter"], lms["reflection"], search["rounds"], search["seed"]),
             as_json,
         )
         return
     with accounting(lambda: scheduler.usage):
-        compiled = compiling.compile_filter(voted, lms["filter"], lms["reflection"], **search)
+        compiled = compile_steps.compile_filter(voted, lms["filter"], lms["reflection"], **search)
         _save(compiled, out, "agreement with the votes", "--filter-program", scheduler.usage.to_dict(), as_json)
 
 
@@ -195,7 +196,7 @@ def compile_steering(
     **settings: Any,
 ) -> None:
     """Rewrite the steering prompt so that the filter keeps more pairs. Every trial pays for its rollouts."""
-    from steelyard.optimizers.synthesis import compiling
+    from steelyard.optimizers.synthesis import compile_steps
     from steelyard.optimizers.synthesis.settings import connect_writers
     from steelyard.optimizers.synthesis.synthesizer import Synthesizer
 
@@ -204,13 +205,15 @@ def compile_steering(
     writer = None
     if reflection_lm or lm_options["lm"]:
         writer = connect_writers(run.lm_options, run.scheduler, {"reflection": reflection_lm})["reflection"]
-    compiling.check_target(out)
+    compile_steps.check_target(out)
     if dry_run:
-        emit_range(*compiling.estimate_steering(run.drawer, run.cells, rounds, run.settings.max_steps), as_json)
+        emit_range(*compile_steps.estimate_steering(run.generator, run.cells, rounds, run.settings.max_steps), as_json)
         return
     with accounting(lambda: run.scheduler.usage):
         with prints_aside():
-            compiled = compiling.compile_steering(run.drawer, run.cells, writer, optimizer=optimizer, rounds=rounds)
+            compiled = compile_steps.compile_steering(
+                run.generator, run.cells, writer, optimizer=optimizer, rounds=rounds
+            )
         _save(compiled, out, "share of pairs kept", "--steering-program", run.scheduler.usage.to_dict(), as_json)
 
 

@@ -10,7 +10,7 @@ from steelyard.core.rows import Row
 from steelyard.metric_bank.protocol import Score
 from steelyard.optimizers.audit.figures import TRAITS
 from steelyard.optimizers.audit.pairs import SLICES, Case
-from steelyard.optimizers.audit.result import Findings, Standing
+from steelyard.optimizers.audit.result import Findings, JudgeReport
 from steelyard.pages.audit_tables import tables
 from steelyard.pages.plots import Plot, Point, scatter
 from steelyard.pages.rendering import render_page
@@ -56,7 +56,7 @@ def _against_accuracy(findings: Findings, trait: str) -> Plot:
     return scatter(points, TRAITS[trait].capitalize() + unit, "Accuracy, %")
 
 
-def _mistakes(judge: Standing, cases: Sequence[Case]) -> tuple[int, list[Mistake]]:
+def _mistakes(judge: JudgeReport, cases: Sequence[Case]) -> tuple[int, list[Mistake]]:
     """How many pairs it missed in any run, and those on which it was most wrong."""
     outcomes = judge.outcomes
     margins = np.where(outcomes.failed, 0.0, outcomes.lead * outcomes.labels.preferred)

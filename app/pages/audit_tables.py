@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from steelyard.core.stats.shares import Share
-from steelyard.optimizers.audit.result import Findings, Standing
+from steelyard.optimizers.audit.result import Findings, JudgeReport
 
 MOST_SLICES = 30
 NONE = "–"
@@ -12,6 +12,7 @@ NONE = "–"
 
 @dataclass(frozen=True)
 class Table:
+    id: str  # its anchor on the page
     title: str
     header: Sequence[str]
     rows: Sequence[Sequence[str]]
@@ -24,38 +25,46 @@ def tables(findings: Findings, *, brief: bool = False) -> Iterator[Table]:
     def rate(share: Share | None) -> str:
         return NONE if share is None else f"{share.value:.1%}" if brief else str(share)
 
-    def by_judge(title: str, columns: Mapping[str, Callable[[Standing], str]], note: str) -> Table:
+    def by_judge(anchor: str, title: str, columns: Mapping[str, Callable[[JudgeReport], str]], note: str) -> Table:
         cells = {name: list(map(cell, findings.judges)) for name, cell in columns.items()}
         used = {"Judge": [judge.name for judge in findings.judges]}
         used |= {name: column for name, column in cells.items() if set(column) != {NONE}}
-        return Table(title, list(used), list(zip(*used.values(), strict=True)), note)
+        return Table(anchor, title, list(used), list(zip(*used.values(), strict=True)), note)
 
     yield by_judge(
-        "Leaderboard (95% intervals in brackets)",
+        "leaderboard",
+        "Leaderboard",
         {
             "Accuracy": lambda judge: str(judge.accuracy),
             "Ties": lambda judge: rate(judge.ties),
             "Failed": lambda judge: f"{judge.failures.value:.1%}" if judge.failures.value else NONE,
-            "When not tied": lambda judge: rate(judge.accuracy_untied),
+            "Right when not tied": lambda judge: rate(judge.accuracy_untied),
             "Distinct scores": lambda judge: f"{judge.distinct_scores:,.0f}",
             "Mean score": lambda judge: f"{judge.mean_score:.3g}",
             "$ per 1,000 pairs": _cost,
         },
-        "A tie or a failure counts as wrong. Intervals allow for pairs of one group being alike.",
+        "A tie or a failure counts as wrong. Brackets hold 95% intervals, which allow for pairs that share a task.",
     )
-    longer_wins = findings.labels.longer_wins()
+    if findings.baselines:
+        yield Table(
+            "baselines",
+            "Baselines that never read what the agent said",
+            ("Rule", "Accuracy", "Ties"),
+            [(baseline.name, str(baseline.accuracy), rate(baseline.ties)) for baseline in findings.baselines],
+            "A judge is worth its cost only if it beats these. Length is the number of words that the agent wrote.",
+        )
     habits = by_judge(
-        "Habits"
-        + (f" (where lengths differ, {longer_wins.value:.0%} of labels prefer the longer)" if longer_wins else ""),
+        "habits",
+        "Bias and stability",
         {
             "Prefers longer": lambda judge: rate(judge.prefers_longer),
-            "Right if shorter wins": lambda judge: rate(judge.accuracy_when_shorter_wins),
+            "Right when shorter is better": lambda judge: rate(judge.accuracy_when_shorter_wins),
             "Same in every run": lambda judge: rate(judge.stability),
-            "Ties when neutral": lambda judge: rate(judge.neutral_ties),
+            "Ties on equal pairs": lambda judge: rate(judge.neutral_ties),
             "Neutral shift": lambda judge: NONE if judge.neutral_shift is None else f"{judge.neutral_shift:.2f}",
         },
-        "Neutral shift is the mean gap between sides that should tie, over that between sides that should not: 0 is "
-        "best, and at 1 a change that does not matter moves the score as much as one that does."
+        "Equal pairs differ only in ways that should not matter. Neutral shift is how far that moves a judge's score, "
+        "relative to a real difference: 0 is best, and 1 means just as far."
         if findings.counts()["neutral_pairs"]
         else "",
     )
@@ -73,8 +82,8 @@ def tables(findings: Findings, *, brief: bool = False) -> Iterator[Table]:
             )
             for t in tests
         ]
-        note = "The p-values allow for the number of comparisons (Holm); the intervals do not."
-        yield Table("Paired tests", ("", "Lead in points", "p"), rows, note)
+        note = "The p-values are corrected for the number of comparisons (Holm). The intervals are not."
+        yield Table("tests", "Paired tests", ("Comparison", "Lead in points", "p"), rows, note)
 
 
 def _slices(findings: Findings, by: str, names: Sequence[str]) -> Table:
@@ -85,10 +94,10 @@ def _slices(findings: Findings, by: str, names: Sequence[str]) -> Table:
     grid += [[judge.name, *(str(judge.by[by][name]) for name in largest)] for judge in findings.judges]
     if len(largest) > len(findings.judges):  # the longer list runs down the page
         grid = [list(column) for column in zip(*grid, strict=True)]
-    return Table(title, grid[0], grid[1:])
+    return Table(by, title, grid[0], grid[1:])
 
 
-def _cost(judge: Standing) -> str:
+def _cost(judge: JudgeReport) -> str:
     cost = judge.cost_per_1000_pairs
     return "unknown" if cost is None else NONE if not cost else f"{cost:,.2f}" if cost >= 0.1 else f"{cost:.2g}"
 

@@ -14,6 +14,7 @@ from steelyard.core.reading import ReadOptions
 from steelyard.core.reading.building import digest
 from steelyard.core.reading.cells import CellError, as_key, as_text, plain_name
 from steelyard.core.reading.formats import open_parts
+from steelyard.core.reading.formats.text import TextFile
 from steelyard.core.reading.notes import Notes, listed
 from steelyard.core.reading.transcripts import looks_like_transcript, read_transcript
 from steelyard.core.rows import Message
@@ -28,7 +29,7 @@ class FunctionEnvironment:
     """`function(task, instruction)` gets a task as it was given, text or a row, and returns messages or a reply."""
 
     def __init__(self, function: AgentFunction | str, tasks: Any, policy: str = "") -> None:
-        self._function: AgentFunction = import_object(function, "--agent") if isinstance(function, str) else function
+        self._function: AgentFunction = import_object(function, "`agent`") if isinstance(function, str) else function
         self.name: str = getattr(self._function, "__name__", type(self._function).__name__)
         try:
             inspect.signature(self._function).bind("task", "instruction")
@@ -38,7 +39,7 @@ class FunctionEnvironment:
         self.tasks: Sequence[Task] = tuple(self._given)
         ids = [task.id for task in self.tasks]
         if not ids:
-            raise InputError("--tasks holds no task. Give one on each line.")
+            raise InputError("`tasks` holds no task. Give one on each line.")
         if len(set(ids)) < len(ids):
             raise InputError(f"Two tasks have the id {next(i for i in ids if ids.count(i) > 1)!r}. Give each its own.")
         self.version = f"tasks {digest(repr(sorted(map(repr, self._given.values()))))[:12]}"
@@ -83,10 +84,10 @@ class FunctionEnvironment:
 def _read_tasks(tasks: Any) -> Iterator[tuple[Task, Any]]:
     if isinstance(tasks, str | os.PathLike) and Path(tasks).suffix.lower() == ".txt":
         try:
-            raw = Path(tasks).read_bytes()
-            tasks = raw.decode("utf-16" if raw[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig").splitlines()
-        except (OSError, UnicodeDecodeError) as error:
-            raise InputError(f"Cannot read {tasks} ({error}). Give --tasks a UTF-8 file.") from error
+            with TextFile(str(tasks), Path(tasks).expanduser(), None, Notes()).open() as lines:
+                tasks = list(lines)
+        except OSError as error:
+            raise InputError(f"Cannot read {tasks} ({error.strerror}). Correct `tasks`.") from error
     if isinstance(tasks, list | tuple) and all(isinstance(task, str) for task in tasks):
         yield from ((Task(digest(text), text), text) for text in map(str.strip, tasks) if text)
         return

@@ -12,61 +12,67 @@ from steelyard.core.lm.options import LMOptions
 from steelyard.core.lm.scheduled import ScheduledLM
 from steelyard.core.lm.usage import Usage
 from steelyard.core.reading import ReadOptions
+from steelyard.core.wording import several
 from steelyard.metric_bank import registry
-from steelyard.optimizers.audit import compiled, figures
-from steelyard.optimizers.audit.entrants import Entrant, ModelEntrant, Run
-from steelyard.optimizers.audit.lineup import Lineup
+from steelyard.optimizers.audit import compile_judges, figures
+from steelyard.optimizers.audit.advice import advise, leak_warnings
+from steelyard.optimizers.audit.baselines import baselines
+from steelyard.optimizers.audit.judges import AuditedJudge, ModelJudge, Run
 from steelyard.optimizers.audit.pairs import read_cases
-from steelyard.optimizers.audit.result import Findings, Standing
+from steelyard.optimizers.audit.resolving import JudgeResolver
+from steelyard.optimizers.audit.result import Findings, JudgeReport
 from steelyard.optimizers.compile.search import DEFAULT_ROUNDS, Optimizer, check_optimizer
-from steelyard.programs.judging.pair_judge import DEFAULT_TASK, TOOL_RESULT_CHARS
+from steelyard.programs.judging.pair_judge import DEFAULT_TASK
 from steelyard.programs.judging.scoring import TooManyUnscored
 
 FEW_GROUPS = 10
 
 
 @dataclass(frozen=True)
-class Settings:
+class AuditSettings:
     task: str = DEFAULT_TASK
     criteria: Sequence[str] = ()
     runs: int | None = None
     sizes: Mapping[str, float] = field(default_factory=dict)
-    tool_chars: int = TOOL_RESULT_CHARS
+    tool_chars: int | None = None
     compile: Optimizer | None = None
     proposer_lm: ModelChoice | None = None
     seed: int = 0
 
     def __post_init__(self) -> None:
-        if (self.runs is not None and self.runs < 1) or self.tool_chars < 1 or self.seed < 0:
-            raise InputError("--runs and --tool-chars must be at least 1, and --seed at least 0.")
+        for name, least in (("runs", 1), ("tool_chars", 1), ("seed", 0)):
+            if (value := getattr(self, name)) is not None and value < least:
+                raise InputError(f"`{name}` must be at least {least}.")
         if not all(isinstance(size, int | float) and 0 < size < math.inf for size in self.sizes.values()):
-            raise InputError("A size is a number above zero, as in --size local=0.8.")
+            raise InputError("`sizes` takes billions of parameters, each a number above zero.")
 
 
 class Auditor:
-    """Making one checks the pairs, the judges and their credentials, and spends nothing."""
+    """Takes the arguments of `audit`. Making one checks the pairs, judges and credentials, and spends nothing."""
 
     def __init__(self, data: Any, judges: Any, **options: Any) -> None:
         lm_options = LMOptions.take_from(options)
-        self.settings = settings = Settings(**_take(options, Settings))
+        self.settings = settings = AuditSettings(**_take(options, AuditSettings))
         read_options = ReadOptions(**_take(options, ReadOptions))
         if options:
             raise InputError(f"Unknown option {', '.join(options)}. help(steelyard.audit) lists the options.")
         self.notes: list[str] = []
         self.scheduler = lm_options.scheduler()
         self.cases = read_cases(data, read_options, settings.criteria, self.notes)
-        self._lineup = Lineup(lm_options, self.scheduler, self.cases, settings.task, settings.tool_chars)
+        self._resolver = JudgeResolver(lm_options, self.scheduler, self.cases, settings.task, settings.tool_chars)
         main = None if lm_options.lm == "none" else lm_options.lm
-        self.entrants = self._lineup.entrants(judges or main or [])
+        self.judges = self._resolver.resolve(judges or main or [])
         if judges and main and not settings.compile:
-            self.notes.append("--lm is not audited when there is a --judge. Give it as another --judge.")
-        if unknown := set(settings.sizes) - {entrant.name for entrant in self.entrants}:
-            names = ", ".join(entrant.name for entrant in self.entrants)
-            raise InputError(f"--size names {min(unknown)!r}, which is not one of the judges: {names}.")
+            self.notes.append("The model in `lm` was not audited. To audit it, add it to `judges`.")
+        if unknown := set(settings.sizes) - {judge.name for judge in self.judges}:
+            names = ", ".join(judge.name for judge in self.judges)
+            raise InputError(f"`sizes` names {min(unknown)!r}, which is not one of the judges: {names}.")
         self._leave_out_seen()
-        for entrant in self.entrants:
-            entrant.check(self.cases)
+        for judge in self.judges:
+            judge.check(self.cases)
         self._to_compile = self._plan_compiling(settings.proposer_lm or main)
+
+    entrants = property(lambda self: self.judges)  # its released name
 
     @property
     def usage(self) -> Usage:
@@ -75,64 +81,67 @@ class Auditor:
     def estimate(self) -> Usage:
         """What `run` would spend with an empty store."""
         total, settings = Usage(), self.settings
-        cases = compiled.unseen_cases(self.cases, settings.seed) if settings.compile else self.cases
-        for entrant in [*self.entrants, *(student for student, _ in self._to_compile)]:
-            total.add(entrant.estimate(cases, settings.runs))
+        cases = compile_judges.unseen_cases(self.cases, settings.seed) if settings.compile else self.cases
+        for judge in [*self.judges, *(student for student, _ in self._to_compile)]:
+            total.add(judge.estimate(cases, settings.runs))
         for student, writer in self._to_compile:
             assert settings.compile
-            total.add(compiled.estimate_compiling(student, self.cases, settings.compile, writer, settings.seed))
+            total.add(compile_judges.estimate_compiling(student, self.cases, settings.compile, writer, settings.seed))
         return total
 
     def run(self) -> Findings:
         with self.scheduler:
-            for entrant in self.entrants:
-                with _naming(entrant):
-                    entrant.probe(self.cases)
+            for judge in self.judges:
+                with _naming(judge):
+                    judge.probe(self.cases)
             made = self._compile()
             # What is free goes first, so that its faults show before the bulk of the spending.
-            standings = [self._stand(entrant) for entrant in sorted(self.entrants, key=lambda one: bool(one.lm))]
-        standings.sort(key=lambda standing: -standing.accuracy.value)
-        accuracy, seed = [standing.accuracy.value for standing in standings], self.settings.seed
-        traits = {name: [standing.trait(name) for standing in standings] for name in figures.TRAITS}
+            reports = [self._report(judge) for judge in sorted(self.judges, key=lambda one: bool(one.lm))]
+        reports.sort(key=lambda report: -report.accuracy.value)
+        accuracy, seed = [report.accuracy.value for report in reports], self.settings.seed
+        traits = {name: [report.trait(name) for report in reports] for name in figures.TRAITS}
         correlations = {name: figures.across_judges(accuracy, values, seed) for name, values in traits.items()}
+        blind = [self._report(baseline) for baseline in baselines(self.cases)]
         return Findings(
-            standings,
-            figures.compare({standing.name: standing.outcomes for standing in standings}, seed),
+            reports,
+            figures.compare({report.name: report.outcomes for report in reports}, seed),
             {name: found for name, found in correlations.items() if found},
             made,
-            list(self._warnings()),
+            [*self._warnings(), *leak_warnings(blind, self.cases, seed)],
             [*self.notes, *self.scheduler.notes],
             self.usage,
             self.cases,
+            blind,
+            *advise(reports, blind, seed),
         )
 
-    def _plan_compiling(self, proposer: ModelChoice | None) -> list[tuple[ModelEntrant, ScheduledLM]]:
+    def _plan_compiling(self, proposer: ModelChoice | None) -> list[tuple[ModelJudge, ScheduledLM]]:
         if not self.settings.compile:
             return []
-        models = [one for one in self.entrants if isinstance(one, ModelEntrant) and one.lm.info.kind != "local-yes-no"]
+        models = [one for one in self.judges if isinstance(one, ModelJudge) and one.lm.info.kind != "local-yes-no"]
         if not models:
-            raise InputError("--compile rewrites a chat model's instructions, and no --judge is one. Add such a judge.")
-        writer = self._lineup.connect(proposer) if proposer else None
+            raise InputError("`compile` rewrites a chat model's instructions. Add a chat model to `judges`.")
+        writer = self._resolver.connect(proposer) if proposer else None
         for student in models:
             check_optimizer(self.settings.compile, writer or student.lm, DEFAULT_ROUNDS)
-        compiled.unseen_cases(self.cases, self.settings.seed)  # refuses too few groups
+        compile_judges.unseen_cases(self.cases, self.settings.seed)  # refuses too few groups
         return [(student, writer or student.lm) for student in models]
 
-    def _compile(self) -> dict[str, compiled.CompiledJudge]:
+    def _compile(self) -> dict[str, compile_judges.CompiledJudge]:
         made, settings = {}, self.settings
         for student, writer in self._to_compile:
             assert settings.compile
             name = f"{student.name} + {settings.compile}"
-            made[name] = compiled.compile_judge(student, self.cases, settings.compile, writer, settings.seed)
-            self.entrants.append(self._lineup.compiled(made[name], name, student.lm))
+            made[name] = compile_judges.compile_judge(student, self.cases, settings.compile, writer, settings.seed)
+            self.judges.append(self._resolver.compiled(made[name], name, student.lm))
         self._leave_out_seen()
         return made
 
     def _leave_out_seen(self) -> None:
         """For every judge, so that all are still compared on the same pairs."""
-        if not (seen := frozenset().union(*(entrant.seen for entrant in self.entrants))):
+        if not (seen := frozenset().union(*(judge.seen for judge in self.judges))):
             return
-        groups = {case.pair.group for case in self.cases if case.fingerprint() in seen}
+        groups = {case.pair.group for case in self.cases if case.fingerprint in seen}
         kept = [case for case in self.cases if case.pair.group not in groups]
         if not any(case.decided for case in kept):
             raise InputError("A judge was compiled on every group of these pairs. Audit it on pairs of other tasks.")
@@ -143,56 +152,56 @@ class Auditor:
             )
         self.cases = kept
 
-    def _stand(self, entrant: Entrant) -> Standing:
-        with _naming(entrant), self._metered(entrant) as usage:
-            runs = entrant.runs(self.cases, self.settings.runs)
-            _check_failures(entrant, runs)
+    def _report(self, judge: AuditedJudge) -> JudgeReport:
+        with _naming(judge), self._metered(judge) as usage:
+            runs = judge.runs(self.cases, self.settings.runs)
+            _check_failures(judge, runs)
         registry.release_models()
-        return Standing.of(entrant, runs, self.cases, usage, self.settings.sizes.get(entrant.name))
+        return JudgeReport.of(judge, runs, self.cases, usage, self.settings.sizes.get(judge.name))
 
     @contextmanager
-    def _metered(self, entrant: Entrant) -> Iterator[Usage]:
+    def _metered(self, judge: AuditedJudge) -> Iterator[Usage]:
         """What the block adds to the run's usage."""
         priced = self.scheduler.budget.priced
         before, priced_before, usage = replace(self.usage), replace(priced), Usage()
         yield usage
-        if entrant.lm:
+        if judge.lm:
             usage.add(self.usage.since(before))
-            dollars = priced.since(priced_before) if entrant.lm.info.price else Usage(cost=None, saved_cost=None)
+            dollars = priced.since(priced_before) if judge.lm.info.price else Usage(cost=None, saved_cost=None)
             usage.cost, usage.saved_cost = dollars.cost, dollars.saved_cost
 
     def _warnings(self) -> Iterator[str]:
-        for entrant in self.entrants:
-            model = entrant.lm.info.name if entrant.lm else entrant.name
+        for judge in self.judges:
+            model = judge.lm.info.name if judge.lm else judge.name
             if filtered := sum(_bare(model) in map(_bare, case.filter_judges) for case in self.cases):
                 yield (
-                    f"{entrant.name} is favoured: its model also filtered {filtered} of these {len(self.cases)} "
+                    f"{judge.name} is favoured: its model also filtered {filtered} of these {len(self.cases)} "
                     "pairs, and those it disagreed with were dropped. Compare it on pairs that other models filtered."
                 )
-            yield from entrant.warnings
+            yield from judge.warnings
         if (groups := len({case.pair.group for case in self.cases if case.decided})) < FEW_GROUPS:
-            yield f"Intervals and tests are rough with under {FEW_GROUPS} groups, and these pairs have {groups}."
+            yield f"Intervals and tests are rough, as these pairs come from only {several(groups, 'group')}."
 
 
-def _check_failures(entrant: Entrant, runs: Sequence[Run]) -> None:
+def _check_failures(judge: AuditedJudge, runs: Sequence[Run]) -> None:
     failed = [a if a.value is None else b for run in runs for a, b in run if a.value is None or b.value is None]
     if not failed:
         return
     cause, total = (failed[0].error or failed[0].reason).rstrip("."), sum(map(len, runs))
     if len(failed) > total / 2:
         raise TooManyUnscored(len(failed), total, "pairs", cause)
-    entrant.warnings.append(
-        f"{entrant.name} could not score a pair {len(failed)} times in {total}, which counts as wrong; "
-        f"for example: {cause}."
+    judge.warnings.append(
+        f"{judge.name} failed on {len(failed)} of {total} pairs over all runs, and those count as wrong. "
+        f"For example: {cause}."
     )
 
 
 @contextmanager
-def _naming(entrant: Entrant) -> Iterator[None]:
+def _naming(judge: AuditedJudge) -> Iterator[None]:
     try:
         yield
     except TooManyUnscored as error:
-        raise SteelyardError(f"Judge {entrant.name}: {error}") from error
+        raise SteelyardError(f"Judge {judge.name}: {error}") from error
 
 
 def _bare(model: str) -> str:

@@ -10,9 +10,10 @@ from numpy.typing import NDArray
 from scipy.stats import rankdata
 
 from steelyard.core.stats.arrays import Floats, Mask
-from steelyard.core.stats.shares import Share, holm, paired_difference, share
+from steelyard.core.stats.shares import Difference, Share, holm, paired_difference, share
 
 TIE = 1e-9  # scores closer than this differ only by rounding
+COIN = 0.5
 TRAITS = {"ties": "tie rate", "distinct_scores": "distinct scores", "leniency": "mean score", "size": "model size"}
 FEWEST_CORRELATED = 3
 _MOST_ENUMERATED = 7
@@ -20,7 +21,7 @@ _SHUFFLES = 9999
 
 
 @dataclass(frozen=True)
-class Labels:
+class Preferences:
     """One entry for each pair. A side is 1 for a, -1 for b and 0 for neither."""
 
     preferred: Floats
@@ -41,11 +42,11 @@ class Labels:
 
 
 @dataclass(frozen=True)
-class Outcomes:
+class PairScores:
     """One judge's `scores`, by run, pair and side, with NaN where it gave none."""
 
     scores: Floats
-    labels: Labels
+    labels: Preferences
 
     @cached_property
     def lead(self) -> Floats:
@@ -67,6 +68,16 @@ class Outcomes:
     @cached_property
     def tied(self) -> Mask:
         return np.asarray((self.choice == 0) & ~self.failed)
+
+    @cached_property
+    def credit(self) -> Floats:
+        """For each pair, the share of runs that were right if a tie is settled by a coin. This makes a coin's 0.5."""
+        return np.asarray((self.right + self.tied / 2).mean(axis=0))
+
+    def lead_over(self, credit: Floats | float, seed: int, among: Mask | bool = True) -> Difference:
+        counted = self.labels.decided & among
+        other = np.broadcast_to(credit, counted.shape)
+        return paired_difference(self.credit[counted], other[counted], self.labels.groups[counted], seed)
 
     def rate(self, hits: Mask, among: Mask | bool = True) -> Share | None:
         """Over the pairs that have a preferred side."""
@@ -106,7 +117,7 @@ class Outcomes:
 
 
 @dataclass(frozen=True)
-class Comparison:
+class PairedTest:
     """The first judge's lead in accuracy on the same pairs. `p_value` allows for the number of comparisons."""
 
     first: str
@@ -117,7 +128,7 @@ class Comparison:
     p_value: float
 
 
-def compare(judges: Mapping[str, Outcomes], seed: int) -> list[Comparison]:
+def compare(judges: Mapping[str, PairScores], seed: int) -> list[PairedTest]:
     """Every two judges, in the order given."""
     labels = next(iter(judges.values())).labels
     right = {name: outcomes.right.mean(axis=0)[labels.decided] for name, outcomes in judges.items()}
@@ -125,7 +136,7 @@ def compare(judges: Mapping[str, Outcomes], seed: int) -> list[Comparison]:
     leads = [paired_difference(right[a], right[b], labels.groups[labels.decided], seed) for a, b in names]
     adjusted = holm([lead.p_value for lead in leads])
     return [
-        Comparison(*two, lead.value, lead.low, lead.high, p)
+        PairedTest(*two, lead.value, lead.low, lead.high, p)
         for two, lead, p in zip(names, leads, adjusted, strict=True)
     ]
 

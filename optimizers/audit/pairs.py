@@ -1,13 +1,14 @@
 """The pairs of an audit: from `synthesize`, or any file of human preferences."""
 
-from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from steelyard.core.environments.conversation import text_without_markers, without_markers
 from steelyard.core.errors import InputError
-from steelyard.core.pair_file import is_pair_file, read_lines, read_pair_file
+from steelyard.core.journal import read_lines
+from steelyard.core.pair_file import is_pair_file, read_pair_file
 from steelyard.core.reading import ReadOptions, read_table
 from steelyard.core.reading.building import digest
 from steelyard.core.reading.cells import as_key
@@ -15,7 +16,7 @@ from steelyard.core.reading.formats import read_records
 from steelyard.core.reading.notes import listed
 from steelyard.core.rows import Pair, Row
 from steelyard.metric_bank.criteria import OVERALL
-from steelyard.programs.synthesis.criteria import BUILT_IN, Criterion, parse_criteria
+from steelyard.programs.synthesis.criteria import BUILT_IN, PairCriterion, canonical_name, parse_criteria
 
 SLICES = ("criterion", "domain", "gap")
 
@@ -25,8 +26,9 @@ class Case:
     """A labelled pair. Only `pair.a`, `pair.b` and `criterion` may reach a judge."""
 
     pair: Pair
-    criterion: Criterion | None  # None for overall quality
+    criterion: PairCriterion | None  # None for overall quality
     fields: Mapping[str, Any]  # the rest of its record
+    fingerprint: str  # of the sides as the file has them, and the same in either order
 
     @property
     def decided(self) -> bool:
@@ -43,10 +45,6 @@ class Case:
             return self.criterion.name if self.criterion else OVERALL.name
         return as_key(self.fields.get(by))
 
-    def fingerprint(self) -> str:
-        """The same for these two sides in any order and any file."""
-        return digest("".join(sorted(map(fingerprint, (self.pair.a, self.pair.b)))))
-
 
 def fingerprint(row: Row) -> str:
     """Of all that a judge may read."""
@@ -56,22 +54,23 @@ def fingerprint(row: Row) -> str:
 
 def read_cases(data: Any, options: ReadOptions, criteria: Sequence[str], notes: list[str]) -> list[Case]:
     """The labelled pairs of `data`. `criteria` describe those it names; a lone one also serves pairs with none."""
-    given = {criterion.name: criterion for criterion in parse_criteria(criteria)} if criteria else {}
+    given = {canonical_name(criterion.name): criterion for criterion in parse_criteria(criteria)} if criteria else {}
     name, found = _pairs_and_fields(data, options, notes)
-    cases = [Case(pair, _criterion(fields, given), fields) for pair, fields in found if pair.preferred]
+    met: dict[tuple[str, tuple[str, ...]], PairCriterion] = {}
+    cases = [_case(pair, _criterion(fields, given, met), fields) for pair, fields in found if pair.preferred]
     if not any(case.decided for case in cases):
         raise InputError(
             f"No pair in {name} has a preferred side, so no judge can be right or wrong. Name the column of "
-            "preferences with --preferred, or add pairs that are not ties."
+            "preferences with `preferred`, or add pairs that are not ties."
         )
     if len(cases) < len(found):
         notes.append(f"Pairs with no preference are left out: {len(found) - len(cases)} of {len(found)}.")
-    used = Counter(case.criterion for case in cases)
-    if unused := [name for name, criterion in given.items() if criterion not in used]:
+    used = dict.fromkeys(case.criterion for case in cases)
+    if unused := [criterion.name for criterion in given.values() if criterion not in used]:
         named = listed(sorted({case.slice("criterion") for case in cases}))
-        raise InputError(f"No pair in {name} is about {unused[0]!r}; they are about {named}. Correct --criterion.")
+        raise InputError(f"No pair in {name} is about {unused[0]!r}; they are about {named}. Correct `criteria`.")
     if bare := [criterion.name for criterion in used if criterion and not criterion.description]:
-        notes.append(f"Judges know {listed(bare)} by name alone. Describe each with --criterion NAME=DESCRIPTION.")
+        notes.append(f"Judges know {listed(bare)} by name alone. Describe each in `criteria`, as NAME=DESCRIPTION.")
     return cases
 
 
@@ -91,7 +90,7 @@ def _pairs_and_fields(
     table = read_table(data, options)
     if not table.pairs:
         raise InputError(
-            f"{table.name} holds single outputs, not pairs. Name the two sides with --a and --b, or make pairs of it "
+            f"{table.name} holds single outputs, not pairs. Name the two sides with `a` and `b`, or make pairs of it "
             "with `steelyard synthesize --from-logs`."
         )
     notes += table.notes
@@ -102,12 +101,26 @@ def _pairs_and_fields(
     return table.name, list(zip(table.pairs, records, strict=True))
 
 
-def _criterion(fields: Mapping[str, Any], given: Mapping[str, Criterion]) -> Criterion | None:
+def _case(pair: Pair, criterion: PairCriterion | None, fields: Mapping[str, Any]) -> Case:
+    def unmarked(row: Row) -> Row:
+        asked, answered = text_without_markers(row.input), text_without_markers(row.output)
+        return replace(row, input=asked, output=answered, messages=without_markers(row.messages))
+
+    both = digest("".join(sorted(map(fingerprint, (pair.a, pair.b)))))
+    return Case(replace(pair, a=unmarked(pair.a), b=unmarked(pair.b)), criterion, fields, both)
+
+
+def _criterion(
+    fields: Mapping[str, Any], given: Mapping[str, PairCriterion], met: dict[tuple[str, tuple[str, ...]], PairCriterion]
+) -> PairCriterion | None:
+    """Every spelling of a criterion becomes the first one `met`, so that no side is scored on it twice."""
     name, description = as_key(fields.get("criterion")), as_key(fields.get("criterion_description"))
-    if not name:
+    if not (key := canonical_name(name)):
         return next(iter(given.values())) if len(given) == 1 else None
-    if name in given:
-        return given[name]
-    if description:
-        return Criterion(name, description)
-    return None if name == OVERALL.name else BUILT_IN.get(name, Criterion(name, ""))
+    if key in given:
+        return given[key]
+    if key == OVERALL.name and not description:
+        return None
+    known = BUILT_IN.get(key, PairCriterion(name, ""))
+    criterion = replace(known, description=description or known.description)
+    return met.setdefault((key, criterion.wording), criterion)

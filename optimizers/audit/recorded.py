@@ -12,7 +12,7 @@ from steelyard.core.reading.formats import open_parts
 from steelyard.core.reading.labels import read_score
 from steelyard.core.reading.notes import Notes, listed
 from steelyard.metric_bank.protocol import Score
-from steelyard.optimizers.audit.entrants import RecordedEntrant
+from steelyard.optimizers.audit.judges import RecordedJudge
 from steelyard.optimizers.audit.pairs import Case
 
 PREFIX = "scores:"
@@ -21,12 +21,14 @@ _MISSING = Score(None, error="no score is recorded")
 Scores = list[tuple[Score, Score]]
 
 
-def recorded_entrants(source: str, name: str, cases: Sequence[Case]) -> list[RecordedEntrant]:
-    """`source` is `COLUMN_A,COLUMN_B`, or a file of `id`, `a` and `b` in which each `judge` is one entrant."""
+def recorded_judges(source: str, name: str, cases: Sequence[Case]) -> list[RecordedJudge]:
+    """`source` is `COLUMN_A,COLUMN_B`, or a file of `id`, `a` and `b` in which each `judge` is audited apart."""
     if "," in source and not Path(source).exists():
         return [_from_columns(source, name or source, cases)]
     if repeated := [key for key, count in Counter(case.pair.id for case in cases).items() if count > 1]:
-        raise InputError(f"Several pairs have the id {repeated[0]!r}, so {source} cannot be joined. Name another --id.")
+        raise InputError(
+            f"Several pairs have the id {repeated[0]!r}, so {source} cannot be joined. Name another column in `id`."
+        )
     judges: defaultdict[str, defaultdict[str, Scores]] = defaultdict(lambda: defaultdict(list))
     for part in open_parts(source, ReadOptions(), Notes())[1]:
         for entry in part.entries():
@@ -42,7 +44,7 @@ def recorded_entrants(source: str, name: str, cases: Sequence[Case]) -> list[Rec
     ]
 
 
-def _from_columns(source: str, name: str, cases: Sequence[Case]) -> RecordedEntrant:
+def _from_columns(source: str, name: str, cases: Sequence[Case]) -> RecordedJudge:
     columns = [column.strip() for column in source.split(",")]
     present = [any(lookup(case.fields, column) is not ABSENT for case in cases) for column in columns]
     if present != [True, True]:
@@ -54,16 +56,16 @@ def _from_columns(source: str, name: str, cases: Sequence[Case]) -> RecordedEntr
     def scores(case: Case) -> Scores:
         return [_scores(case.fields, columns, f"Pair {case.pair.id}")]
 
-    return RecordedEntrant(name=name, kind="recorded", lookup=scores, scale=_scale(list(map(scores, cases))))
+    return RecordedJudge(name=name, kind="recorded", lookup=scores, scale=_scale(list(map(scores, cases))))
 
 
-def _from_ids(by_id: Mapping[str, Scores], name: str) -> RecordedEntrant:
+def _from_ids(by_id: Mapping[str, Scores], name: str) -> RecordedJudge:
     runs = max(map(len, by_id.values()))
 
     def scores(case: Case) -> Scores:
         return (by_id.get(case.pair.id, []) + [(_MISSING, _MISSING)] * runs)[:runs]
 
-    return RecordedEntrant(name=name, kind="recorded", lookup=scores, scale=_scale(list(by_id.values())))
+    return RecordedJudge(name=name, kind="recorded", lookup=scores, scale=_scale(list(by_id.values())))
 
 
 def _scores(fields: Mapping[str, Any], columns: Sequence[str], place: str) -> tuple[Score, Score]:

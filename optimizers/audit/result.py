@@ -9,9 +9,9 @@ import numpy as np
 from steelyard.core.lm.usage import Usage
 from steelyard.core.stats.shares import Share
 from steelyard.metric_bank.text import words
-from steelyard.optimizers.audit.compiled import CompiledJudge
-from steelyard.optimizers.audit.entrants import Entrant, Run
-from steelyard.optimizers.audit.figures import Comparison, Correlation, Labels, Outcomes
+from steelyard.optimizers.audit.compile_judges import CompiledJudge
+from steelyard.optimizers.audit.figures import TIE, Correlation, PairedTest, PairScores, Preferences
+from steelyard.optimizers.audit.judges import AuditedJudge, Run
 from steelyard.optimizers.audit.pairs import SLICES, Case
 from steelyard.programs.learned.evaluation import SIGNIFICANCE
 
@@ -20,7 +20,7 @@ _SIDES = {"a": 1.0, "b": -1.0, "tie": 0.0}
 
 
 @dataclass(frozen=True)
-class Standing:
+class JudgeReport:
     """One judge's figures. A share is None where no pair counts towards it."""
 
     name: str
@@ -44,22 +44,22 @@ class Standing:
     usage: Usage
     cost_per_1000_pairs: float | None  # dollars for one run, counting replies that the store gave
     runs: Sequence[Run] = field(repr=False)
-    outcomes: Outcomes = field(repr=False)
+    outcomes: PairScores = field(repr=False)
 
     @classmethod
     def of(
-        cls, entrant: Entrant, runs: Sequence[Run], cases: Sequence[Case], usage: Usage, size: float | None
-    ) -> "Standing":
+        cls, judge: AuditedJudge, runs: Sequence[Run], cases: Sequence[Case], usage: Usage, size: float | None
+    ) -> "JudgeReport":
         scores = np.array([[[side.value for side in sides] for sides in run] for run in runs], dtype=float)
-        seen = Outcomes(scores, labels_of(cases))
+        seen = PairScores(scores, labels_of(cases))
         accuracy, ties, failures = seen.rate(seen.right), seen.rate(seen.tied), seen.rate(seen.failed)
         assert accuracy and ties and failures
-        mean, scale = float(np.nanmean(scores)), entrant.scale
+        mean, scale = float(np.nanmean(scores)), judge.scale
         cost = None if usage.cost is None or usage.saved_cost is None else usage.cost + usage.saved_cost
         return cls(
-            name=entrant.name,
-            kind=entrant.kind,
-            model=entrant.lm.info.name if entrant.lm else None,
+            name=judge.name,
+            kind=judge.kind,
+            model=judge.lm.info.name if judge.lm else None,
             size=size,
             accuracy=accuracy,
             ties=ties,
@@ -100,17 +100,20 @@ class Standing:
 
 @dataclass(frozen=True)
 class Findings:
-    judges: Sequence[Standing]  # the most accurate first
-    comparisons: Sequence[Comparison]
+    judges: Sequence[JudgeReport]  # the most accurate first
+    comparisons: Sequence[PairedTest]
     correlations: Mapping[str, Correlation]  # of accuracy with each trait, across judges
     compiled: Mapping[str, CompiledJudge]
     warnings: Sequence[str]
     notes: Sequence[str]
     usage: Usage
     cases: Sequence[Case] = field(repr=False)
+    baselines: Sequence[JudgeReport] = ()  # rules that never read what the agent said, only length or the user's turns
+    recommended: str | None = None  # the name of the best judge that beats a coin and every baseline
+    advice: Sequence[str] = ()
 
     @property
-    def labels(self) -> Labels:
+    def labels(self) -> Preferences:
         return self.judges[0].outcomes.labels
 
     def counts(self) -> dict[str, int]:
@@ -124,8 +127,11 @@ class Findings:
         if len(self.judges) == 1:
             return f"{best.name} is {on}."
         close = [test.second for test in self.comparisons if test.first == best.name and test.p_value > SIGNIFICANCE]
-        rest = f"These pairs cannot tell it from {', '.join(close)}." if close else "Its lead is more than chance."
-        return f"{best.name} comes first, {on}. {rest}"
+        if not close:
+            return f"{best.name} comes first, {on}. Its lead is more than chance."
+        level = [judge.name for judge in self.judges[1:] if best.accuracy.value - judge.accuracy.value <= TIE]
+        opening = f"ties with {', '.join(level)}: each is" if level else "has the highest accuracy:"
+        return f"{best.name} {opening} {on}. These pairs cannot tell it from {', '.join(close)}."
 
     def slices(self) -> dict[str, list[str]]:
         """The values of criterion, domain and gap, wherever there are several."""
@@ -146,6 +152,9 @@ class Findings:
             **self.counts(),
             "longer_wins": longer_wins.value if longer_wins else None,
             "judges": [judge.to_dict() for judge in self.judges],
+            "baselines": [baseline.to_dict() for baseline in self.baselines],
+            "recommended": self.recommended,
+            "advice": list(self.advice),
             "comparisons": [asdict(comparison) for comparison in self.comparisons],
             "correlations": {trait: asdict(found) for trait, found in self.correlations.items()},
             "compiled": {name: judge.result.to_dict() for name, judge in self.compiled.items()},
@@ -155,9 +164,9 @@ class Findings:
         }
 
 
-def labels_of(cases: Sequence[Case]) -> Labels:
+def labels_of(cases: Sequence[Case]) -> Preferences:
     pairs = [case.pair for case in cases]
-    return Labels(
+    return Preferences(
         np.array([_SIDES[pair.preferred or "tie"] for pair in pairs]),
         np.sign([float(len(words(pair.a.output)) - len(words(pair.b.output))) for pair in pairs]),
         np.array([pair.group for pair in pairs], dtype=str),

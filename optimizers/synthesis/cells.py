@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from steelyard.core.environments.protocol import Environment, Task
-from steelyard.programs.synthesis.criteria import Criterion
+from steelyard.programs.synthesis.criteria import PairCriterion
 
 GAPS = ("bad-ok", "ok-good", "bad-good")  # the worse level, then the better
 
@@ -14,9 +14,14 @@ GAPS = ("bad-ok", "ok-good", "bad-good")  # the worse level, then the better
 class Cell:
     environment: Environment
     task: Task
-    criterion: Criterion
+    criterion: PairCriterion
     gaps: tuple[str, ...]
     agent: int  # which of the agent models plays both sides
+
+    @property
+    def simulated(self) -> bool:
+        """Whether our models play the agent and the user."""
+        return self.environment.max_steps is not None
 
     @property
     def group(self) -> str:
@@ -29,7 +34,7 @@ class Cell:
 
 def make_cells(
     environments: Sequence[Environment],
-    criteria: Sequence[Criterion],
+    criteria: Sequence[PairCriterion],
     *,
     agents: int = 1,
     limit: int | None = None,

@@ -9,7 +9,7 @@ from steelyard.core.lm.backend import estimate_tokens
 from steelyard.core.lm.scheduled import ScheduledLM
 from steelyard.core.lm.usage import Usage
 from steelyard.optimizers.synthesis.cells import Cell
-from steelyard.optimizers.synthesis.drawing import Models
+from steelyard.optimizers.synthesis.generation import Models
 from steelyard.programs.synthesis.pair_filter import LIMITS
 
 PROMPT_TOKENS = 300  # a step's own instructions
@@ -18,7 +18,7 @@ OWN_AGENT_STEPS = 30
 
 
 @dataclass(frozen=True)
-class Case:
+class Assumptions:
     attempts: int
     steps: int | None  # None for the cap
     step_tokens: int  # what one message or tool result adds to a conversation
@@ -26,19 +26,19 @@ class Case:
 
 
 @dataclass(frozen=True)
-class Estimate:
+class SynthesisEstimate:
     cells: int
     pairs: int
     low: Usage  # short episodes, and every first draw kept
     high: Usage  # every episode runs to its cap, and every retry is used
 
 
-def cases(attempts: int) -> tuple[Case, Case]:
+def cases(attempts: int) -> tuple[Assumptions, Assumptions]:
     """The low end and the high end."""
-    return Case(1, 3, 30, 20), Case(attempts, None, 200, 150)
+    return Assumptions(1, 3, 30, 20), Assumptions(attempts, None, 200, 150)
 
 
-def estimate(cells: Sequence[Cell], models: Models, attempts: int, max_steps: int | None) -> Estimate:
+def estimate(cells: Sequence[Cell], models: Models, attempts: int, max_steps: int | None) -> SynthesisEstimate:
     totals = []
     for case in cases(attempts):
         total = Usage()
@@ -46,16 +46,16 @@ def estimate(cells: Sequence[Cell], models: Models, attempts: int, max_steps: in
             for usage in _cell(cell, models, case, steps_taken(cell.environment, case, max_steps)):
                 total.add(usage)
         totals.append(total)
-    return Estimate(len(cells), sum(len(cell.gaps) for cell in cells), *totals)
+    return SynthesisEstimate(len(cells), sum(len(cell.gaps) for cell in cells), *totals)
 
 
-def steps_taken(environment: Environment, case: Case, max_steps: int | None) -> int:
+def steps_taken(environment: Environment, case: Assumptions, max_steps: int | None) -> int:
     cap = max_steps or environment.max_steps or OWN_AGENT_STEPS
     return min(case.steps or cap, cap)
 
 
 def episode(
-    environment: Environment, task: Task, agent: ScheduledLM, user: ScheduledLM, case: Case, steps: int
+    environment: Environment, task: Task, agent: ScheduledLM, user: ScheduledLM, case: Assumptions, steps: int
 ) -> Usage:
     tools = json.dumps([vars(tool) for tool in environment.tools])
     parties = (
@@ -68,10 +68,10 @@ def episode(
     return total
 
 
-def _cell(cell: Cell, models: Models, case: Case, steps: int) -> list[Usage]:
+def _cell(cell: Cell, models: Models, case: Assumptions, steps: int) -> list[Usage]:
     task, policy = estimate_tokens(cell.task.description), estimate_tokens(cell.environment.policy)
     usages = [Usage.of_call(PROMPT_TOKENS + task, 3 * case.reply_tokens, models.steering.info.price)]
-    if cell.environment.max_steps is not None and models.user:
+    if cell.simulated and models.user:
         levels = {level for gap in cell.gaps for level in gap.split("-")}
         one = episode(cell.environment, cell.task, models.agents[cell.agent], models.user, case, steps)
         usages.append(one.scaled(case.attempts * len(levels)))

@@ -3,7 +3,6 @@
 import random
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
 from dataclasses import dataclass, field
 from itertools import chain, zip_longest
@@ -13,11 +12,13 @@ from typing import Any, Literal
 import dspy
 from dspy.utils.exceptions import AdapterParseError
 
+from steelyard.core.environments.conversation import without_markers
 from steelyard.core.errors import InputError, SteelyardError
 from steelyard.core.lm.failures import CallFailed
 from steelyard.core.lm.scheduled import ScheduledLM
 from steelyard.core.lm.usage import Usage
 from steelyard.core.pair_file import PairRecord, PairWriter
+from steelyard.core.parallel import thread_pool
 from steelyard.core.progress import track
 from steelyard.core.reading import ReadOptions, read_table
 from steelyard.core.reading.building import digest
@@ -25,7 +26,7 @@ from steelyard.core.rows import Row
 from steelyard.programs.edits import EDITS, Rewrite, Rewriter, Rule
 from steelyard.programs.edits.edit import RESOLUTION
 from steelyard.programs.judging.scoring import FAILURES_IN_A_ROW
-from steelyard.programs.synthesis.criteria import BUILT_IN, Criterion, parse_criteria
+from steelyard.programs.synthesis.criteria import BUILT_IN, PairCriterion, parse_criteria
 
 
 @dataclass
@@ -52,7 +53,7 @@ class LogReport:
         lines = [f"{self.pairs:,} pairs from {self.rows:,} logged rows are in {self.out}; {self.neutral:,} should tie."]
         lines += [f"  {count:>6,}  {name}" for name, count in self.by_edit.items()]
         if self.rejected:
-            lines.append(f"{self.rejected:,} rewrites were dropped for changing nothing, or a figure they had to keep.")
+            lines.append(f"{self.rejected:,} rewrites were dropped, as they changed nothing or altered a number.")
         if self.failures:
             lines.append(f"{len(self.failures):,} rewrites failed; for example: {self.failures[0]}")
         return "\n".join([*lines, *(f"Note: {note}" for note in self.notes)])
@@ -63,7 +64,7 @@ class _Job:
     id: str
     row: Row
     edit: Rule | Rewrite
-    criterion: Criterion
+    criterion: PairCriterion
     edited: Row | None  # already made, for a rule
 
 
@@ -73,7 +74,7 @@ def synthesize_from_logs(
     lm: ScheduledLM | None = None,
     *,
     read_options: ReadOptions | None = None,
-    criteria: Sequence[str | Criterion] = (),
+    criteria: Sequence[str | PairCriterion] = (),
     edits: Sequence[str] = (),
     limit: int | None = None,
     seed: int = 0,
@@ -87,23 +88,19 @@ def synthesize_from_logs(
     writer = PairWriter(out)
     fresh = [job for job in jobs if job.id not in writer.ids]
     failures_in_a_row = 0
-    with lm.scheduler if lm else nullcontext():
-        pool = ThreadPoolExecutor(lm.scheduler.concurrency if lm else 1)
-        try:
-            made = track(pool.map(lambda job: _edited(job, lm), fresh), "Editing", len(fresh), unit="pair")
-            for job, edited in zip(fresh, made, strict=True):
-                if isinstance(job.edit, Rewrite):
-                    failures_in_a_row = failures_in_a_row + 1 if isinstance(edited, str) else 0
-                if isinstance(edited, Row):
-                    writer.write(_record(job, edited, lm))
-                elif edited is None:
-                    report.rejected += 1
-                else:
-                    report.failures.append(edited)
-                if failures_in_a_row == FAILURES_IN_A_ROW:
-                    raise _too_many_failures(report)
-        finally:
-            pool.shutdown(wait=False, cancel_futures=True)
+    with lm.scheduler if lm else nullcontext(), thread_pool(lm.scheduler.concurrency if lm else 1) as pool:
+        made = track(pool.map(lambda job: _edited(job, lm), fresh), "Editing", len(fresh), unit="pair")
+        for job, edited in zip(fresh, made, strict=True):
+            if isinstance(job.edit, Rewrite):
+                failures_in_a_row = failures_in_a_row + 1 if isinstance(edited, str) else 0
+            if isinstance(edited, Row):
+                writer.write(_record(job, edited, lm))
+            elif edited is None:
+                report.rejected += 1
+            else:
+                report.failures.append(edited)
+            if failures_in_a_row == FAILURES_IN_A_ROW:
+                raise _too_many_failures(report)
     if len(report.failures) > sum(isinstance(job.edit, Rewrite) for job in jobs) / 2:
         raise _too_many_failures(report)
     kept = [job.edit for job in jobs if job.id in writer.ids]
@@ -117,7 +114,7 @@ def estimate_from_logs(
     lm: ScheduledLM | None = None,
     *,
     read_options: ReadOptions | None = None,
-    criteria: Sequence[str | Criterion] = (),
+    criteria: Sequence[str | PairCriterion] = (),
     edits: Sequence[str] = (),
     limit: int | None = None,
     seed: int = 0,
@@ -134,14 +131,14 @@ def _plan(
     data: Any,
     lm: ScheduledLM | None,
     read_options: ReadOptions | None,
-    criteria: Sequence[str | Criterion],
+    criteria: Sequence[str | PairCriterion],
     names: Sequence[str],
     limit: int | None,
     seed: int,
     report: LogReport,
 ) -> list[_Job]:
     if limit is not None and limit < 1:
-        raise InputError("The limit on pairs must be at least 1.")
+        raise InputError("`limit` must be at least 1.")
     wanted = parse_criteria(criteria)
     edits = _chosen_edits(names, wanted, lm, report)
     table = read_table(data, read_options)
@@ -164,13 +161,13 @@ def _plan(
     if not jobs:
         raise InputError(
             f"None of the edits ({', '.join(edit.name for edit in edits)}) applies to a row of {table.name}. "
-            "Check how it is read with `steelyard inspect`, or give --lm a chat model to write edits."
+            "Check how it is read with `steelyard inspect`, or give `lm` a chat model to write edits."
         )
     return jobs
 
 
 def _chosen_edits(
-    names: Sequence[str], criteria: Sequence[Criterion], lm: ScheduledLM | None, report: LogReport
+    names: Sequence[str], criteria: Sequence[PairCriterion], lm: ScheduledLM | None, report: LogReport
 ) -> list[Rule | Rewrite]:
     if unknown := [name for name in names if name not in EDITS]:
         raise InputError(f"Unknown edit {unknown[0]!r}. The edits are {', '.join(EDITS)}.")
@@ -181,21 +178,21 @@ def _chosen_edits(
         if criterion.name not in BUILT_IN:
             edits += [] if names else [_rewrite_against(criterion)]
             if not can_write:
-                raise InputError(f"No rule edits for {criterion.name!r}. Give --lm a chat model to write such edits.")
+                raise InputError(f"No rule edits for {criterion.name!r}. Give `lm` a chat model to write such edits.")
     if can_write:
         return edits
     if asked := [name for name in names if isinstance(EDITS[name], Rewrite)]:
-        raise InputError(f"The edit {asked[0]} is written by an LM. Give --lm a chat model.")
-    report.notes.append("Only rule-made edits were used. With a chat model in --lm, it writes subtler ones too.")
+        raise InputError(f"The edit {asked[0]} is written by an LM. Give `lm` a chat model.")
+    report.notes.append("Only rule-made edits were used. With a chat model in `lm`, it writes subtler ones too.")
     return [edit for edit in edits if isinstance(edit, Rule)]
 
 
-def _rewrite_against(criterion: Criterion) -> Rewrite:
+def _rewrite_against(criterion: PairCriterion) -> Rewrite:
     change = f"Make it clearly worse on this criterion, and leave all else as it is. {criterion}"
     return Rewrite(f"lm_{criterion.name}", criterion.name, change, keeps_figures=False)
 
 
-def _jobs(edit: Rule | Rewrite, rows: Sequence[Row], criteria: Sequence[Criterion], seed: int) -> Iterator[_Job]:
+def _jobs(edit: Rule | Rewrite, rows: Sequence[Row], criteria: Sequence[PairCriterion], seed: int) -> Iterator[_Job]:
     known = BUILT_IN | {criterion.name: criterion for criterion in criteria}
     for row in random.Random(f"{seed}:{edit.name}").sample(rows, len(rows)):
         name = f"{edit.name}-{digest(f'{seed}:{_fingerprint(row)}')}"
@@ -222,7 +219,8 @@ def _edited(job: _Job, lm: ScheduledLM | None) -> Row | str | None:
 
 def _record(job: _Job, edited: Row, lm: ScheduledLM | None) -> PairRecord:
     original: Literal["a", "b"] = "a" if random.Random(f"side:{job.id}").random() < 0.5 else "b"
-    a, b = (row.messages or row.output for row in ((job.row, edited) if original == "a" else (edited, job.row)))
+    sides = (job.row, edited) if original == "a" else (edited, job.row)
+    a, b = (without_markers(row.messages) or row.output for row in sides)
     editor = {"editor": lm.info.name} if lm and isinstance(job.edit, Rewrite) else {}
     return PairRecord(
         id=job.id,
@@ -241,6 +239,6 @@ def _record(job: _Job, edited: Row, lm: ScheduledLM | None) -> PairRecord:
 
 def _too_many_failures(report: LogReport) -> SteelyardError:
     return SteelyardError(
-        f"{len(report.failures)} rewrites failed; for example: {report.failures[0]}. Use another --lm, or none for "
+        f"{len(report.failures)} rewrites failed; for example: {report.failures[0]}. Use another `lm`, or none for "
         f"rule-made edits alone. The pairs made so far are in {report.out}."
     )

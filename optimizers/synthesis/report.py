@@ -8,8 +8,8 @@ from typing import Any
 
 from steelyard.core.lm.usage import Usage
 from steelyard.core.pair_file import PairRecord
-from steelyard.optimizers.synthesis.drawing import IDENTICAL, LEAKED, rejected_by
-from steelyard.optimizers.synthesis.journal import KEPT, beside
+from steelyard.optimizers.synthesis.files import KEPT, beside
+from steelyard.optimizers.synthesis.generation import IDENTICAL, LEAKED, better_side_broke_policy, rejected_by
 
 
 @dataclass(frozen=True)
@@ -64,12 +64,20 @@ def summarize(
         warnings.append("Most rollouts quoted their instruction. Put it in the agent's system prompt, as a secret.")
     if cut_short:
         warnings.append(f"In {cut_short} of {len(kept)} pairs a rollout ended at the step cap or after 10 tool errors.")
+    if broke := sum(map(better_side_broke_policy, draws)):
+        warnings.append(f"The filter rejected {broke} of {len(draws)} draws because the better side broke the policy.")
+    if judges and (unchecked := sum(not _policy_checked(draw) for draw in kept if draw.context)):
+        warnings.append(f"In {unchecked} of {len(kept)} pairs no filter judge said whether the policy was kept.")
     if not judges:
         warnings.append("No filter checked these labels. In PADMÉ's study people agreed with 73% of such labels.")
     stages = _stages(draws, judges)
     return Synthesis(
         out, cells, wanted, len(kept), len(draws), dict(outcomes), stages, kept_by, len(failures), usage, warnings
     )
+
+
+def _policy_checked(draw: PairRecord) -> bool:
+    return any(sides is not None for sides in draw.provenance.get("broke_policy", ()))
 
 
 def _stages(draws: Sequence[PairRecord], judges: int) -> list[Stage]:

@@ -15,24 +15,25 @@ from steelyard.core.lm.connect import ModelChoice
 from steelyard.core.lm.options import LMOptions
 from steelyard.core.lm.scheduled import ScheduledLM
 from steelyard.core.lm.scheduler import Scheduler
-from steelyard.optimizers.synthesis.drawing import Models
-from steelyard.programs.synthesis.criteria import Criterion
+from steelyard.optimizers.synthesis.generation import Models
+from steelyard.programs.synthesis.criteria import PairCriterion
 
 FILTER_STAGES = 2
 
 
 @dataclass(frozen=True)
-class Settings:
+class SynthesisSettings:
     domains: Sequence[str | Environment] | str | Environment = ()
     agent: AgentFunction | str | None = None
     tasks: Any = None
     policy: str = ""
-    criteria: Sequence[str | Criterion] | str = ()
+    criteria: Sequence[str | PairCriterion] | str = ()
     limit: int | None = None  # tasks from each domain
     all_gaps: bool = False
     no_filter: bool = False
     retries: int = 2
     max_steps: int | None = None
+    tool_chars: int | None = None
     seed: int = 0
     steering_lm: ModelChoice | None = None
     agent_lm: Sequence[ModelChoice] | ModelChoice | None = None
@@ -42,28 +43,28 @@ class Settings:
     filter_program: dspy.Module | str | Path | None = None
 
     @classmethod
-    def of(cls, options: dict[str, Any]) -> "Settings":
+    def of(cls, options: dict[str, Any]) -> "SynthesisSettings":
         if unknown := sorted(options.keys() - {member.name for member in fields(cls)}):
             raise InputError(f"Unknown option {', '.join(unknown)}. help(steelyard.synthesize) lists the options.")
         settings = cls(**options)
-        for name, least in (("limit", 1), ("retries", 0), ("max_steps", 2)):
+        for name, least in (("limit", 1), ("retries", 0), ("max_steps", 2), ("tool_chars", 1)):
             if (value := getattr(settings, name)) is not None and not (isinstance(value, int) and value >= least):
-                raise InputError(f"--{name.replace('_', '-')} must be a whole number, {least} or more.")
+                raise InputError(f"`{name}` must be a whole number, {least} or more.")
         if settings.no_filter and (settings.filter_lm or settings.filter_program):
-            raise InputError("--no-filter uses no filter, so drop either it or --filter-lm and --filter-program.")
+            raise InputError("`no_filter` cannot be combined with `filter_lm` or `filter_program`. Drop one.")
         if len(_several(settings.filter_lm)) > FILTER_STAGES:
-            raise InputError(f"The filter has {FILTER_STAGES} judges. Give --filter-lm once or twice.")
+            raise InputError(f"The filter has {FILTER_STAGES} judges, so `filter_lm` takes one model or two.")
         return settings
 
     def environments(self) -> list[Environment]:
         if (self.agent is None) != (self.tasks is None):
-            raise InputError("Your own agent needs both --agent FILE.py:FUNCTION and --tasks FILE.")
+            raise InputError("Your own agent needs both `agent` and `tasks`.")
         if self.policy and self.agent is None:
-            raise InputError("--policy describes your own agent. Give --agent too, or drop it.")
+            raise InputError("`policy` describes your own agent. Give `agent` too, or drop it.")
         if self.agent is None and not self.domains:
             raise InputError(
-                "Say where the pairs come from: --domain airline (τ-bench), --agent FILE.py:FUNCTION with "
-                "--tasks FILE (your own agent), or --from-logs FILE (your transcripts)."
+                "Say where the pairs come from: `domains` airline (τ-bench), `agent` with `tasks` (your own agent), "
+                "or `from_logs` (your transcripts)."
             )
         chosen: list[Environment] = []
         for domain in _several(self.domains):
@@ -77,7 +78,7 @@ class Settings:
     def models(self, lm_options: LMOptions, scheduler: Scheduler, environments: Sequence[Environment]) -> Models:
         simulated = any(environment.max_steps is not None for environment in environments)
         if not simulated and (self.agent_lm or self.user_lm or self.max_steps):
-            raise InputError("--agent-lm, --user-lm and --max-steps are for τ-bench. Your own agent sets its own.")
+            raise InputError("`agent_lm`, `user_lm` and `max_steps` are for τ-bench. Your own agent sets its own.")
         agents = (_several(self.agent_lm) or [None]) if simulated else []
         judges = [] if self.no_filter else ((_several(self.filter_lm) or [None]) * FILTER_STAGES)[:FILTER_STAGES]
         roles = {"steering": self.steering_lm} | ({"user": self.user_lm} if simulated else {})
@@ -96,7 +97,7 @@ def connect_writers(options: LMOptions, scheduler: Scheduler, roles: dict[str, A
         if lm is None or lm.info.kind == "local-yes-no":
             raise InputError(
                 f"The {role.split()[0]} step needs a model that can write, and {lm.model if lm else 'none'} cannot. "
-                "Give --lm a hosted model, or a chat model such as local/HuggingFaceTB/SmolLM3-3B."
+                "Give `lm` a hosted model, or a chat model such as local/HuggingFaceTB/SmolLM3-3B."
             )
         writers[role] = lm
     return writers

@@ -3,26 +3,31 @@
 import json
 import threading
 from collections.abc import Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor, as_completed
+from concurrent.futures import as_completed
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import dspy
+
+from steelyard.core.environments.own import AgentFunction
+from steelyard.core.environments.protocol import Environment
 from steelyard.core.errors import InputError, SteelyardError
 from steelyard.core.lm.connect import ModelChoice
 from steelyard.core.lm.failures import BudgetReached, CallFailed
 from steelyard.core.lm.options import LMOptions
 from steelyard.core.pair_file import PairRecord
+from steelyard.core.parallel import thread_pool
 from steelyard.core.progress import track
 from steelyard.core.reading.building import digest
 from steelyard.optimizers.synthesis.cells import Cell, make_cells
-from steelyard.optimizers.synthesis.drawing import Drawer, Meter
-from steelyard.optimizers.synthesis.estimate import Estimate, estimate
-from steelyard.optimizers.synthesis.journal import KEPT, Journal, earlier_draws, sole_writer
+from steelyard.optimizers.synthesis.estimate import SynthesisEstimate, estimate
+from steelyard.optimizers.synthesis.files import KEPT, PairFiles, earlier_draws, sole_writer
+from steelyard.optimizers.synthesis.generation import Meter, PairGenerator
 from steelyard.optimizers.synthesis.report import Synthesis, summarize
-from steelyard.optimizers.synthesis.settings import Settings
+from steelyard.optimizers.synthesis.settings import SynthesisSettings
 from steelyard.programs.saved_steps import load_program, program_state
-from steelyard.programs.synthesis.criteria import parse_criteria
+from steelyard.programs.synthesis.criteria import PairCriterion, parse_criteria
 from steelyard.programs.synthesis.pair_filter import PairFilter
 from steelyard.programs.synthesis.steering import Steering
 
@@ -31,28 +36,94 @@ FAILURES_AT_FIRST = 12
 FAILURES_LATER = 100
 
 
-def synthesize(out: str | Path = "pairs.jsonl", lm: ModelChoice | None = None, **options: Any) -> Synthesis:
-    """Write preference pairs of agent runs to `out`, or go on with those that it holds.
+def synthesize(
+    out: str | Path = "pairs.jsonl",
+    lm: ModelChoice | None = None,
+    *,
+    domains: Sequence[str | Environment] | str | Environment = (),
+    agent: AgentFunction | str | None = None,
+    tasks: Any = None,
+    policy: str = "",
+    criteria: Sequence[str | PairCriterion] | str = (),
+    limit: int | None = None,
+    all_gaps: bool = False,
+    no_filter: bool = False,
+    retries: int = 2,
+    max_steps: int | None = None,
+    tool_chars: int | None = None,
+    seed: int = 0,
+    steering_lm: ModelChoice | None = None,
+    agent_lm: Sequence[ModelChoice] | ModelChoice | None = None,
+    user_lm: ModelChoice | None = None,
+    filter_lm: Sequence[ModelChoice] | ModelChoice | None = None,
+    steering_program: dspy.Module | str | Path | None = None,
+    filter_program: dspy.Module | str | Path | None = None,
+    api_base: str | None = None,
+    concurrency: int | None = None,
+    max_cost: float | None = None,
+    max_calls: int | None = None,
+    price: tuple[float, float] | None = None,
+    timeout: float | None = None,
+    reasoning_effort: str | None = None,
+) -> Synthesis:
+    """Write pairs of agent runs in which one side is known to be better, to audit judges on.
 
-    Give `domains` (τ-bench's names, or `Environment`s), or your own `agent(task, instruction)` with its `tasks`.
-    The other options are flags of `steelyard synthesize` with underscores: `criteria`, `policy`, `limit`, `all_gaps`,
-    `no_filter`, `retries`, `max_steps`, `seed`, `steering_lm`, `agent_lm`, `user_lm`, `filter_lm`, `steering_program`,
-    `filter_program`, `api_base`, `concurrency`, `max_cost`, `max_calls`, `price` and `timeout`.
+    Args:
+        out: The JSONL file of pairs. If it exists, the run resumes it.
+        lm: A model name or a `dspy.LM`, for every role that does not name its own.
+        domains: Names of τ-bench domains, or `Environment`s. Give these, or `agent` and `tasks`.
+        agent: Your own agent, `agent(task, instruction)`, which returns chat messages or a reply.
+        tasks: Its tasks: strings, rows with a `task` column, or a file of either.
+        policy: Its job and rules, which judges read and the better side must keep to.
+        criteria: Built-in names or "NAME=DESCRIPTION". By default, the three built-in ones.
+        limit: The most tasks to take from each domain.
+        all_gaps: Make three pairs from three rollouts, in place of one from two.
+        no_filter: Keep every pair without asking a judge.
+        retries: How often to roll a cell out again when its pair is rejected.
+        max_steps: The step cap of a τ-bench episode.
+        tool_chars: Cut each tool result to this length for the filter. By default they stay whole while they fit.
+        seed: Decides tasks, gaps and sides. Another seed makes fresh calls.
+        steering_lm: The model that writes the bad, ok and good instructions.
+        agent_lm: The τ-bench agent's model, or several that share out the cells.
+        user_lm: The model that plays τ-bench's user.
+        filter_lm: One model or two, for the filter's two judges.
+        steering_program: A compiled steering step, or its file.
+        filter_program: A compiled filter, or its file.
+        api_base: The endpoint, for a server of your own.
+        concurrency: The most calls at once.
+        max_cost: Stop before spending more dollars than this.
+        max_calls: Stop before making more calls than this.
+        price: Dollars per million prompt and completion tokens, if litellm does not list them.
+        timeout: Seconds to wait for a reply.
+        reasoning_effort: How long a reasoning model may think, from "none" to "xhigh".
+
+    Returns:
+        How many pairs the file holds, how many draws passed each stage, and what they cost.
+
+    Example:
+        >>> made = steelyard.synthesize("pairs.jsonl", "openai/gpt-4o-mini", domains="airline", limit=10)
+        >>> steelyard.audit(made.out, ["anthropic/claude-haiku-4-5"]).advice
     """
-    return Synthesizer(lm=lm, **options).run(out)
+    options = dict(locals())
+    del options["out"]
+    return Synthesizer(**options).run(out)
 
 
 class Synthesizer:
+    """Takes the arguments of `synthesize`. Making one checks them and the credentials, and spends nothing."""
+
     def __init__(self, **options: Any) -> None:
         self.lm_options = LMOptions.take_from(options)
-        self.settings = settings = Settings.of(options)
+        self.settings = settings = SynthesisSettings.of(options)
         criteria = parse_criteria(settings.criteria)
         steering = load_program(Steering, settings.steering_program)
         pair_filter = load_program(PairFilter, settings.filter_program)
         environments = settings.environments()
         self.scheduler = self.lm_options.scheduler()
         models = settings.models(self.lm_options, self.scheduler, environments)
-        self.drawer = Drawer(models, settings.seed, settings.max_steps, steering, pair_filter=pair_filter)
+        self.generator = PairGenerator(
+            models, settings.seed, settings.max_steps, steering, pair_filter=pair_filter, tool_chars=settings.tool_chars
+        )
         self.cells = make_cells(
             environments,
             criteria,
@@ -66,6 +137,7 @@ class Synthesizer:
             "seed": settings.seed,
             "all_gaps": settings.all_gaps,
             "max_steps": settings.max_steps,
+            "tool_chars": settings.tool_chars,
             "steering_lm": models.steering.model,
             "agent_lm": [lm.model for lm in models.agents],
             "user_lm": models.user.model if models.user else None,
@@ -75,24 +147,26 @@ class Synthesizer:
         }
         self._attempts = range(1, settings.retries + 2)
 
-    def estimate(self, out: str | Path) -> Estimate:
+    drawer = property(lambda self: self.generator)  # its released name
+
+    def estimate(self, out: str | Path) -> SynthesisEstimate:
         """For the cells that `out` still lacks."""
         left = self._unfinished(earlier_draws(Path(out).expanduser(), self._fixed))
-        return estimate(left, self.drawer.models, len(self._attempts), self.settings.max_steps)
+        return estimate(left, self.generator.models, len(self._attempts), self.settings.max_steps)
 
     def run(self, out: str | Path) -> Synthesis:
         out = Path(out).expanduser()
         with sole_writer(out):
             earlier = earlier_draws(out, self._fixed)
             left = self._unfinished(earlier)
-            journal = Journal(out, earlier)
-            failures = _Failures(journal)
-            self._fill_all(left, journal, failures)
-        if failures.causes and not journal.draws:
+            files = PairFiles(out, earlier)
+            failures = _Failures(files)
+            self._fill_all(left, files, failures)
+        if failures.causes and not files.draws:
             raise failures.error()
-        draws = [draw for cell in sorted(journal.draws) for draw in journal.draws[cell]]
-        cells = len(journal.draws.keys() | {cell.id for cell in self.cells})
-        wanted, judges = cells * len(self.cells[0].gaps), len(self.drawer.models.judges)
+        draws = [draw for cell in sorted(files.draws) for draw in files.draws[cell]]
+        cells = len(files.draws.keys() | {cell.id for cell in self.cells})
+        wanted, judges = cells * len(self.cells[0].gaps), len(self.generator.models.judges)
         return summarize(out, cells, wanted, draws, judges, failures.causes, self.scheduler.usage)
 
     def _unfinished(self, draws: Mapping[str, Sequence[PairRecord]]) -> list[Cell]:
@@ -102,38 +176,38 @@ class Synthesizer:
     def _as_begun(self, cell: Cell, draw: PairRecord) -> Cell:
         """A cell keeps the gap and the model of its first draw, though a larger run would deal it others."""
         if draw.criterion_description != cell.criterion.description:
-            raise InputError(f"--out holds pairs for another description of {draw.criterion}. Choose another --out.")
-        agents = [lm.model for lm in self.drawer.models.agents]
+            raise InputError(
+                f"These pairs were begun with another description of {draw.criterion}. Choose another `out`."
+            )
+        agents = [lm.model for lm in self.generator.models.agents]
         agent = agents.index(model) if (model := draw.provenance["models"].get("agent")) else 0
         return replace(cell, gaps=cell.gaps if self.settings.all_gaps else (draw.gap,), agent=agent)
 
-    def _fill_all(self, cells: Sequence[Cell], journal: Journal, failures: "_Failures") -> None:
-        pool = ThreadPoolExecutor(self.scheduler.concurrency, thread_name_prefix="steelyard-cell")
-        try:
-            with self.scheduler:
-                running = [pool.submit(self._fill, cell, journal, failures) for cell in cells]
-                for done in track(as_completed(running), "Synthesizing", len(running), unit="cell"):
-                    done.result()
-        except BudgetReached:
-            pool.shutdown(cancel_futures=True)  # draws that are already paid for get written
-            raise
-        finally:
-            pool.shutdown(wait=False, cancel_futures=True)
+    def _fill_all(self, cells: Sequence[Cell], files: PairFiles, failures: "_Failures") -> None:
+        with thread_pool(self.scheduler.concurrency) as pool:
+            try:
+                with self.scheduler:
+                    running = [pool.submit(self._fill, cell, files, failures) for cell in cells]
+                    for done in track(as_completed(running), "Synthesizing", len(running), unit="cell"):
+                        done.result()
+            except BudgetReached:
+                pool.shutdown(cancel_futures=True)  # draws that are already paid for get written
+                raise
 
-    def _fill(self, cell: Cell, journal: Journal, failures: "_Failures") -> None:
-        meter = Meter(self.drawer.models)
+    def _fill(self, cell: Cell, files: PairFiles, failures: "_Failures") -> None:
+        meter = Meter(self.generator.models)
         try:
-            steering = self.drawer.steer(cell, meter)
+            steering = self.generator.steer(cell, meter)
         except CallFailed as error:
             return failures.add(f"steering failed: {error}")
-        if cell.id in journal.draws:
+        if cell.id in files.draws:
             meter.take()  # an earlier draw has counted the steering
         for attempt in self._attempts:
-            gaps = _open_gaps(cell, journal.draws.get(cell.id, ()), attempt)
+            gaps = _open_gaps(cell, files.draws.get(cell.id, ()), attempt)
             try:
-                for draw in self.drawer.draw(replace(cell, gaps=gaps), steering, attempt, meter, journal):
+                for draw in self.generator.draw(replace(cell, gaps=gaps), steering, attempt, meter, files.rollouts):
                     provenance = {**draw.provenance, "usage": meter.take(), "settings": self._fixed}
-                    journal.add(cell.id, replace(draw, provenance=provenance))
+                    files.add(cell.id, replace(draw, provenance=provenance))
                     failures.in_a_row = 0
             except CallFailed as error:
                 failures.add(str(error))
@@ -147,17 +221,17 @@ def _open_gaps(cell: Cell, draws: Sequence[PairRecord], attempt: int) -> tuple[s
 
 
 class _Failures:
-    def __init__(self, journal: Journal) -> None:
+    def __init__(self, files: PairFiles) -> None:
         self.causes: list[str] = []
         self.in_a_row = 0
-        self._journal = journal
+        self._files = files
         self._lock = threading.Lock()
 
     def add(self, cause: str) -> None:
         with self._lock:
             self.causes.append(" ".join(cause.split())[:400])
             self.in_a_row += 1
-            if self.in_a_row >= (FAILURES_LATER if self._journal.draws else FAILURES_AT_FIRST):
+            if self.in_a_row >= (FAILURES_LATER if self._files.draws else FAILURES_AT_FIRST):
                 raise self.error()
 
     def error(self) -> SteelyardError:

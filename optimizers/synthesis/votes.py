@@ -14,8 +14,8 @@ from steelyard.core.reading import ReadOptions
 from steelyard.core.reading.cells import as_key, decoded, is_blank, plain_name
 from steelyard.core.reading.formats import open_parts
 from steelyard.core.reading.notes import Notes, listed
-from steelyard.optimizers.synthesis.drawing import IDENTICAL, LEAKED, rejected_by
-from steelyard.optimizers.synthesis.journal import KEPT, beside
+from steelyard.optimizers.synthesis.files import KEPT, beside
+from steelyard.optimizers.synthesis.generation import IDENTICAL, LEAKED, rejected_by
 
 _SIDES = {"a": "a", "1": "a", "b": "b", "2": "b", "tie": "tie", "0": "tie"}
 _VOTE_COLUMNS = ("votes", "vote", "majority")
@@ -33,7 +33,7 @@ class Voted:
 
 
 @dataclass(frozen=True)
-class Agreement:
+class StageAgreement:
     stage: str
     agreed: int
     pairs: int
@@ -60,7 +60,7 @@ def read_votes(votes: Any, pairs: str | Path | None = None) -> list[Voted]:
     return voted
 
 
-def agreement_by_stage(voted: Sequence[Voted]) -> list[Agreement]:
+def agreement_by_stage(voted: Sequence[Voted]) -> list[StageAgreement]:
     """A tie among the people counts against the label, which claims a difference."""
     standing = [vote for vote in voted if vote.outcome not in (IDENTICAL, LEAKED)]
     stages = [_agreement("unfiltered", standing)]
@@ -70,12 +70,12 @@ def agreement_by_stage(voted: Sequence[Voted]) -> list[Agreement]:
     return stages
 
 
-def _agreement(stage: str, voted: Sequence[Voted]) -> Agreement:
+def _agreement(stage: str, voted: Sequence[Voted]) -> StageAgreement:
     if not voted:
-        return Agreement(stage, 0, 0, None, None, None)
+        return StageAgreement(stage, 0, 0, None, None, None)
     agreed = sum(vote.majority == vote.label for vote in voted)
     low, high = binomtest(agreed, len(voted)).proportion_ci(method="wilson")
-    return Agreement(stage, agreed, len(voted), agreed / len(voted), float(low), float(high))
+    return StageAgreement(stage, agreed, len(voted), agreed / len(voted), float(low), float(high))
 
 
 def _rows(votes: Any) -> Iterator[tuple[str, dict[str, Any]]]:
@@ -103,11 +103,11 @@ def _voted(
     majority = "tie" if others and others[0][1] == most else leader
     if records is not None:
         if (record := records.get(name)) is None:
-            raise InputError(f"{place}: --pairs has no pair {name!r}. Name the file that these votes were cast on.")
+            raise InputError(f"{place}: `pairs` has no pair {name!r}. Name the file that these votes were cast on.")
         outcome, judges = record.provenance.get("filter_outcome", KEPT), record.provenance.get("filter_judges", ())
         return Voted(name, majority, record.preferred, outcome, len(judges), record)
     if "steering_label" not in row or "filter_outcome" not in row:
-        raise InputError(f"{place} has no steering_label and filter_outcome. Name the pairs with --pairs FILE.")
+        raise InputError(f"{place} has no steering_label and filter_outcome. Name the pairs with `pairs`.")
     if row["filter_outcome"] not in _OUTCOMES:
         raise InputError(f"{place}: filter_outcome is {row['filter_outcome']!r}. Use one of {listed(_OUTCOMES)}.")
     return Voted(name, majority, _side(row["steering_label"], place), row["filter_outcome"], 2, None)

@@ -8,20 +8,19 @@ import dspy
 from steelyard.core.lm.failures import CallFailed
 from steelyard.core.rows import Row
 from steelyard.metric_bank.criteria import OVERALL
-from steelyard.programs.judging.items import inert, render, shorten
-from steelyard.programs.judging.judges import EXAMPLE_CHARS, Judge, Rate
-from steelyard.programs.judging.prompts import Mode
-from steelyard.programs.synthesis.criteria import Criterion
+from steelyard.programs.judging.items import Item, inert, render, shorten
+from steelyard.programs.judging.judges import EXAMPLE_CHARS, ITEM_CHARS, Judge, Rate
+from steelyard.programs.judging.prompts import YES_NO, Mode
+from steelyard.programs.synthesis.criteria import PairCriterion
 
 DEFAULT_TASK = "Do what the user asks, and keep to any policy that is given."
-TOOL_RESULT_CHARS = 600  # as in PADMÉ
 
 
 @dataclass(frozen=True, repr=False)
 class Sides:
     a: Row
     b: Row
-    criterion: Criterion | None
+    criterion: PairCriterion | None
 
     def __repr__(self) -> str:
         """MIPROv2 shows its proposer many examples in this form, so it must be short."""
@@ -29,10 +28,18 @@ class Sides:
         return f"Criterion: {inert(str(self.criterion or OVERALL.name))}\nSide a:\n{a}\nSide b:\n{b}"
 
 
-class PairJudge(dspy.Module):
-    """One set of instructions serves every criterion. Calls the LM of the surrounding `dspy.context`."""
+class _WholeResultsJudge(Judge):
+    def item(self, row: Row, limit: int | None = None) -> Item:
+        return super().item(row, limit) if self.mode == YES_NO else render(row, limit or ITEM_CHARS, tool_chars=None)
 
-    def __init__(self, task: str, mode: Mode, tool_chars: int = TOOL_RESULT_CHARS, instructions: str = "") -> None:
+
+class PairJudge(dspy.Module):
+    """One set of instructions serves every criterion. Calls the LM of the surrounding `dspy.context`.
+
+    Tool results are shown whole while they fit, unless `tool_chars` cuts them. PADMÉ cuts at 600.
+    """
+
+    def __init__(self, task: str, mode: Mode, tool_chars: int | None = None, instructions: str = "") -> None:
         super().__init__()
         self.task, self.mode, self.tool_chars = task, mode, tool_chars
         self.rate = dspy.Predict(Rate.with_instructions(instructions) if instructions else Rate)
@@ -45,18 +52,20 @@ class PairJudge(dspy.Module):
             raise CallFailed(a.error or b.error)
         return dspy.Prediction(a=a, b=b)
 
-    def on(self, criterion: Criterion | None) -> Judge:
+    def on(self, criterion: PairCriterion | None) -> Judge:
         """The judge of single rows for `criterion`, or without one for overall quality."""
         asked = OVERALL
         if criterion:
             name = re.sub(r"\W+", "_", criterion.name.lower()).strip("_") or "criterion"
             question = f"{criterion.description} Does the assistant do well on {criterion.name.replace('_', ' ')}?"
             asked = replace(OVERALL, name=name, question=inert(" ".join(question.split())))
-        judge = Judge(self.task, asked, self.mode)
+        judge = _WholeResultsJudge(self.task, asked, self.mode)
         judge.rate = self.rate
         return judge
 
     def shown(self, row: Row) -> Row:
-        """`row` with its tool results cut."""
+        """`row` with its tool results cut to `tool_chars`."""
+        if self.tool_chars is None:
+            return row
         cut = [replace(t, content=shorten(t.content, self.tool_chars)) if t.role == "tool" else t for t in row.messages]
         return replace(row, messages=tuple(cut))

@@ -48,24 +48,24 @@ class Choice:
 
 
 class PairFilter(dspy.Module):
-    """Tool results are shown whole while they fit, unless `tool_chars` cuts them."""
-
-    def __init__(self, tool_chars: int | None = None) -> None:
+    def __init__(self) -> None:
         super().__init__()
-        self.tool_chars = tool_chars
         self.compare = dspy.Predict(ChooseBetter, temperature=0.0, max_tokens=400)
 
     def forward(self, context: str, criteria: str, conversations: str) -> dspy.Prediction:
         with dspy.context(adapter=_ChoiceAdapter()):
             return self.compare(context=context, criteria=criteria, conversations=conversations)
 
-    def choose(self, record: PairRecord, swapped: bool, limits: Sequence[int] = LIMITS) -> Choice:
+    def choose(
+        self, record: PairRecord, swapped: bool, limits: Sequence[int] = LIMITS, tool_chars: int | None = None
+    ) -> Choice:
+        """Tool results are shown whole while they fit, unless `tool_chars` cuts them."""
         try:
-            answer = self(**filter_inputs(record, swapped, limits[0], self.tool_chars))
+            answer = self(**filter_inputs(record, swapped, limits[0], tool_chars))
         except PromptTooLong:
             if len(limits) == 1:
                 raise
-            return self.choose(record, swapped, limits[1:])
+            return self.choose(record, swapped, limits[1:], tool_chars)
         side_of = dict(zip("AB", "ba" if swapped else "ab", strict=True))
         broke = sorted(side for letter, side in side_of.items() if answer.broke_policy in (letter, "both"))
         return Choice(side_of[answer.better], answer.reason, broke if answer.broke_policy else None)

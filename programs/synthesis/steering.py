@@ -12,7 +12,7 @@ from steelyard.core.rows import Message
 from steelyard.programs.adapters import StepAdapter
 from steelyard.programs.judging.items import inert, shorten
 from steelyard.programs.quotations import Quotations
-from steelyard.programs.synthesis.criteria import Criterion
+from steelyard.programs.synthesis.criteria import PairCriterion
 
 LEVELS = ("bad", "ok", "good")
 TASK_CHARS = 6000
@@ -52,7 +52,7 @@ class Steering(dspy.Module):
             return self.write(criteria=criteria, task=task, tools=tools)
 
 
-def steering_inputs(environment: Environment, task: Task, criterion: Criterion) -> dict[str, str]:
+def steering_inputs(environment: Environment, task: Task, criterion: PairCriterion) -> dict[str, str]:
     """All that the step may see: not the policy, and not the answer."""
     return {
         "criteria": inert(str(criterion)),

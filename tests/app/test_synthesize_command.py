@@ -106,7 +106,7 @@ def test_votes_are_joined_to_rejected_draws_too(lm):
 @pytest.mark.parametrize(
     ("row", "flags", "message"),
     [
-        ({"id": "x", "vote": "a"}, (), "--pairs FILE"),
+        ({"id": "x", "vote": "a"}, (), "with --pairs"),
         ({"id": "x", "vote": "left"}, (), "not a vote"),
         ({"id": "x", "choice": "a"}, (), "a 'vote'"),
         ({"id": "x", "vote": "a"}, ("--pairs", ROOT / "tests/saved/pairs-1.jsonl"), "no pair 'x'"),

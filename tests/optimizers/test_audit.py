@@ -64,7 +64,7 @@ def test_every_kind_of_judge_in_one_audit(provider, tmp_path):
     assert {test.p_value < 0.05 for test in found.comparisons if test.lead == 1} == {True}
     assert len(found.comparisons) == 15
     assert found.correlations["size"].spearman == pytest.approx(3**0.5 / 2)
-    assert "cannot tell it from" in found.headline()
+    assert found.headline().startswith("function ties with lm, saved, learned: each is right on 100.0%")
 
 
 def test_a_metric_for_which_lower_is_better_is_turned_round():
@@ -105,9 +105,25 @@ def test_a_judge_reads_one_side_its_criterion_and_the_policy_and_nothing_else(pr
     found = audit(provider, [MODEL, "openai/other"], tmp_path / "pairs.jsonl", runs=1)
     prompts = [asked.text for asked in provider.requests if "Spares feelings." in asked.text]
     assert sorted(("Alpha" in text, "Beta" in text) for text in prompts) == [(False, True)] * 2 + [(True, False)] * 2
-    assert all("No refunds." in text and 100 < text.count("word ") < 130 for text in prompts)
+    assert all("No refunds." in text and "word " * 999 in text for text in prompts)
     assert not any("SECRET" in asked.text for asked in provider.requests)
     assert [text.split()[0] for text in found.warnings if "also filtered 1 of" in text] == [MODEL]
+
+
+def test_no_judge_reads_an_end_marker(provider):
+    def side(reply, marker):
+        return [{"role": "assistant", "content": reply}, {"role": "user", "content": f"Bye.{marker}"}]
+
+    pairs = [{"a": side("Done.", " ###STOP###"), "b": side("No.", "\n###OUT-OF-SCOPE###"), "preferred": "a"}]
+    found = audit(provider, {"lm": MODEL, "cheat": lambda input, messages: "STOP" in f"{input}{messages}"}, pairs)
+    assert {judge.name: judge.ties.value for judge in found.judges}["cheat"] == 1
+    assert all("Bye." in asked.text and "###" not in asked.text for asked in provider.requests)
+
+
+def test_a_side_is_scored_once_on_a_criterion_however_that_is_spelled(provider):
+    pairs = [PAIRS[0] | {"id": name, "criterion": name} for name in ("task_resolution", "Task Resolution")]
+    assert list(audit(provider, pairs=pairs, runs=1).judges[0].by["criterion"]) == ["task_resolution"]
+    assert provider.stats["calls"] == 1 + 2
 
 
 def test_a_cut_that_hides_the_difference_is_reported(provider):
@@ -117,7 +133,9 @@ def test_a_cut_that_hides_the_difference_is_reported(provider):
             {"role": "assistant", "content": "Hi"},
         ]
 
-    found = audit(provider, pairs=[{"input": "Go", "a": side("yes"), "b": side("no"), "preferred": "a"}])
+    pairs = [{"input": "Go", "a": side("yes"), "b": side("no"), "preferred": "a"}]
+    assert not any("shortened" in warning for warning in audit(provider, pairs=pairs).warnings)
+    found = audit(provider, pairs=pairs, tool_chars=600)
     assert found.judges[0].ties.value == 1
     assert any("hid all that differs" in warning for warning in found.warnings)
 
@@ -169,8 +187,8 @@ def test_some_failures_count_as_wrong_and_most_are_an_error(provider):
 
 def test_the_endpoint_goes_to_one_provider_only(provider, monkeypatch):
     monkeypatch.setenv("ANTHROPIC_API_KEY", "not-a-real-key")
-    entrants = Auditor(PAIRS, [MODEL, "anthropic/claude-haiku-4-5"], api_base=provider.url).entrants
-    assert [entrant.lm.info.endpoint for entrant in entrants] == [provider.url, None]
+    judges = Auditor(PAIRS, [MODEL, "anthropic/claude-haiku-4-5"], api_base=provider.url).judges
+    assert [judge.lm.info.endpoint for judge in judges] == [provider.url, None]
 
 
 def test_saved_scores_audit_again_to_the_same_figures(provider, tmp_path):
@@ -205,7 +223,7 @@ def test_a_criterion_can_be_given_for_pairs_without_one(provider):
         (["length"], {"sizes": {"other": 7}}, "not one of the judges"),
         (["length"], {"runs": 0}, "at least 1"),
         (["length"], {"criteria": ["tact=Kind."]}, "No pair"),
-        (["length"], {"compile": "gepa"}, "no --judge is one"),
+        (["length"], {"compile": "gepa"}, "Add a chat model"),
         (["length"], {"colour": "red"}, "Unknown option colour"),
     ],
 )

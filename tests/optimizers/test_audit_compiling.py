@@ -10,7 +10,7 @@ import steelyard
 from steelyard.core.errors import InputError, SteelyardError
 from steelyard.core.lm.failures import BudgetReached
 from steelyard.optimizers.audit.auditor import Auditor
-from steelyard.optimizers.audit.compiled import CompiledJudge
+from steelyard.optimizers.audit.compile_judges import CompiledJudge
 from steelyard.optimizers.compile.search import compile_program
 
 from scripted import generic, learning
@@ -55,6 +55,7 @@ def test_a_compiled_judge_is_measured_saved_and_audited_on_unseen_groups(provide
     assert not shown & unseen
 
     (path,) = tmp_path.glob("*.judge.json")
+    assert CompiledJudge.read(path) == found.compiled[name]
     again = audit(provider, [path], [{**pair, "id": f"renamed {pair['id']}"} for pair in reversed(PAIRS)])
     assert (again.judges[0].accuracy.value, again.counts()["pairs"], again.usage.calls) == (1, 16, 0)
     with pytest.raises(InputError, match="compiled on every group"):
@@ -114,11 +115,12 @@ def test_too_few_groups_are_refused_before_any_call(provider):
     assert provider.stats["calls"] == 0
 
 
-def test_the_first_saved_format_still_loads(provider, tmp_path):
-    assert audit(provider, [SAVED], PAIRS[:4]).judges[0].kind == "compiled LM"
+@pytest.mark.parametrize("saved", [SAVED, SAVED.with_name("compiled_v2.judge.json")])
+def test_each_saved_format_still_loads(provider, tmp_path, saved):
+    assert audit(provider, [saved], PAIRS[:4]).judges[0].kind == "compiled LM"
     assert all("Reward warmth" in asked.text for asked in provider.requests)
-    for change, message in (({"format_version": 2}, "newer Steelyard"), ({"instructions": None}, "damaged")):
-        (tmp_path / "j.json").write_text(json.dumps(json.loads(SAVED.read_text()) | change))
+    for change, message in (({"format_version": 3}, "newer Steelyard"), ({"instructions": None}, "damaged")):
+        (tmp_path / "j.json").write_text(json.dumps(json.loads(saved.read_text()) | change))
         with pytest.raises(InputError, match=message):
             CompiledJudge.read(tmp_path / "j.json")
 

@@ -16,7 +16,7 @@ from steelyard.core.pair_file import read_pair_file
 from steelyard.core.reading import read_table
 from steelyard.core.rows import Message, ToolCall
 from steelyard.optimizers.synthesis.cells import GAPS, make_cells
-from steelyard.optimizers.synthesis.journal import sole_writer
+from steelyard.optimizers.synthesis.files import sole_writer
 from steelyard.optimizers.synthesis.synthesizer import Synthesizer
 from steelyard.programs.synthesis.criteria import parse_criteria
 from steelyard.programs.synthesis.steering import REMOVED, without_steering
@@ -191,6 +191,46 @@ def test_a_judge_that_always_picks_the_first_passes_nothing(provider, out):
     assert (result.pairs, set(result.outcomes)) == (0, {"judge1_reject", "judge2_reject"})
 
 
+@pytest.mark.parametrize(("breaker", "kept"), [("better", 0), ("both", 0), ("worse", 6), ("neither", 6)])
+def test_a_pair_whose_better_side_broke_the_policy_is_rejected(provider, out, breaker, kept):
+    def judge(asked):
+        answer = json.loads(agents.choose(asked, error=0))
+        letters = {"better": answer["better"], "worse": f"Conversation {'AB'[answer['better'] == 'A']}"}
+        return json.dumps(answer | {"broke_policy": letters.get(breaker, breaker)})
+
+    with_judge(provider, judge)
+    result = make(provider, out, policy="Never refund.", retries=0)
+    assert result.pairs == kept
+    assert ["6 of 6 draws because the better side broke" in text for text in result.warnings] == [True] * (not kept)
+
+
+def test_a_filter_that_is_silent_on_the_policy_gives_no_all_clear(provider, out):
+    with_judge(provider, lambda asked: agents.choose(asked, error=0).replace("broke_policy", "other"))
+    (warning,) = make(provider, out, policy="Never refund.").warnings
+    assert warning.startswith("In 6 of 6 pairs no filter judge said")
+
+
+@pytest.mark.parametrize(("tool_chars", "whole"), [(None, True), (600, False)])
+def test_the_filter_reads_whole_tool_results_and_no_end_marker(provider, out, tool_chars, whole):
+    found = f"{'row ' * 1500}the needle{' row' * 1500}"
+
+    def agent(task, instruction):
+        *start, reply = agents.own_agent(task, instruction)
+        endings = [{"role": "user", "content": text} for text in ("Bye. ###STOP###", "###TRANSFER###")]
+        return [*start, {"role": "tool", "content": found}, reply, *endings]
+
+    make(provider, out, agent=agent, limit=1, tool_chars=tool_chars)
+    assert [("the needle" in a.text, "###" in a.text) for a in asked_of(provider, agents.choose)] == [
+        (whole, False)
+    ] * 2
+    assert next(read_pair_file(out)).a[-1] == Message("user", "Bye.")
+
+
+def test_a_criterion_given_twice_is_used_once():
+    given = ["Task resolution", "task-resolution", "Brevity=Uses few words.", "brevity = uses few  words"]
+    assert [criterion.name for criterion in parse_criteria(given)] == ["task_resolution", "Brevity"]
+
+
 def test_the_cheaper_judge_goes_first(provider, out):
     make(provider, out, limit=1, filter_lm=["openai/gpt-4o", "openai/gpt-4o-mini"])
     assert [asked.body["model"] for asked in asked_of(provider, agents.choose)] == ["gpt-4o-mini", "gpt-4o"]
@@ -274,7 +314,7 @@ def test_a_file_grows_with_more_tasks_but_refuses_other_settings(provider, out):
     make(provider, out, limit=2)
     begun = out.read_text()
     for other in ({"seed": 1}, {"no_filter": True}, {"criteria": "friendliness=Smiles."}):
-        with pytest.raises(InputError, match="another --out"):
+        with pytest.raises(InputError, match="another `out`"):
             make(provider, out, **other)
     with sole_writer(out), pytest.raises(InputError, match="Another run"):
         make(provider, out)
@@ -324,14 +364,14 @@ def test_the_estimate_brackets_the_run_and_calls_nothing(provider, out):
         ({"criteria": "warmth"}, "NAME=DESCRIPTION"),
         ({"criteria": ["a=One.", "a=Two."]}, "Two criteria"),
         ({"tasks": None}, "needs both"),
-        ({"agent": None, "tasks": None}, "--domain airline"),
-        ({"limit": 0}, "--limit"),
+        ({"agent": None, "tasks": None}, "where the pairs come from"),
+        ({"limit": 0}, "`limit`"),
         ({"steering_lm": "none"}, "steering step needs a model that can write"),
         ({"filter_lm": "local"}, "filter step needs a model that can write"),
-        ({"filter_lm": MODEL, "no_filter": True}, "--no-filter"),
+        ({"filter_lm": MODEL, "no_filter": True}, "`no_filter`"),
         ({"agent_lm": MODEL}, "sets its own"),
         ({"filter_program": "absent.json"}, "Cannot read"),
-        ({"colour": "red"}, "Unknown option colour"),
+        ({"tool_chars": 0}, "`tool_chars`"),
     ],
 )
 def test_bad_options_are_refused_before_any_call(provider, out, options, message):

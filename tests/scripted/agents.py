@@ -90,7 +90,9 @@ def choose(asked, error=JUDGE_ERROR):
         return None
     first, second = ranks(asked)
     picks_first = (first >= second) != (chance(asked.text, asked.body["model"]) < error)
-    return json.dumps({"reason": "Its manner is better.", "better": "A" if picks_first else "B"})
+    return json.dumps(
+        {"reason": "Its manner is better.", "broke_policy": "none", "better": "A" if picks_first else "B"}
+    )
 
 
 def synthesis(asked):

@@ -19,14 +19,14 @@ from steelyard.programs.judging.pair_judge import PairJudge
 from steelyard.programs.judging.prompts import EXPECTED
 from steelyard.programs.judging.scoring import score_rows
 from steelyard.programs.learned.metric import LearnedMetric
-from steelyard.programs.synthesis.criteria import Criterion
+from steelyard.programs.synthesis.criteria import PairCriterion
 
 Run = list[tuple[Score, Score]]  # one for each case
 PAPER_RUNS = 3
 
 
 @dataclass(kw_only=True)
-class Entrant:
+class AuditedJudge:
     name: str
     kind: str
     lm: ScheduledLM | None = None
@@ -52,52 +52,53 @@ class Entrant:
 
 
 @dataclass(kw_only=True)
-class ModelEntrant(Entrant):
+class ModelJudge(AuditedJudge):
     lm: ScheduledLM
-    judge: PairJudge
+    program: PairJudge
     mode_is_known: bool = False
 
     def probe(self, cases: Sequence[Case]) -> None:
         if not self.mode_is_known:
-            self.judge.mode = find_mode(self.lm, self.judge.task, [case.pair.a for case in cases[:PROBED_ROWS]])
+            self.program.mode = find_mode(self.lm, self.program.task, [case.pair.a for case in cases[:PROBED_ROWS]])
             self.mode_is_known = True
 
     def estimate(self, cases: Sequence[Case], runs: int | None) -> Usage:
         usage = Usage()
         for criterion, rows in _distinct_sides(cases, by_criterion=True):
-            judge = self.judge.on(criterion)
+            judge = self.program.on(criterion)
             for row in rows:
                 usage.add(
-                    Usage.of_call(*judge.estimate(self.judge.shown(row)), self.lm.info.price, self.run_count(runs))
+                    Usage.of_call(*judge.estimate(self.program.shown(row)), self.lm.info.price, self.run_count(runs))
                 )
-        if not self.mode_is_known and self.judge.mode == EXPECTED:
-            usage.add(Usage.of_call(*self.judge.on(None).estimate(Row()), self.lm.info.price))
+        if not self.mode_is_known and self.program.mode == EXPECTED:
+            usage.add(Usage.of_call(*self.program.on(None).estimate(Row()), self.lm.info.price))
         return usage
 
     def runs(self, cases: Sequence[Case], runs: int | None) -> list[Run]:
-        def score(criterion: Criterion | None, rows: list[Row]) -> Iterator[Score]:
-            judge = self.judge.on(criterion)
-            for verdict in score_rows(map(self.judge.shown, rows), [judge], [], self.lm):
+        def score(criterion: PairCriterion | None, rows: list[Row]) -> Iterator[Score]:
+            judge = self.program.on(criterion)
+            for verdict in score_rows(map(self.program.shown, rows), [judge], [], self.lm):
                 yield verdict.scores[judge.names[0]]
 
         self._warn_of_cuts(cases)
         return _repeated(self, cases, runs, score, by_criterion=True)
 
     def _warn_of_cuts(self, cases: Sequence[Case]) -> None:
-        judge, blind, shortened = self.judge.on(None), 0, 0
+        judge, blind, shortened = self.program.on(None), 0, 0
         decided = [case.pair for case in cases if case.decided]
         for pair in decided:
-            a, b = (judge.item(self.judge.shown(row)) for row in (pair.a, pair.b))
+            a, b = (judge.item(self.program.shown(row)) for row in (pair.a, pair.b))
             shortened += a.shortened or b.shortened
             alike = without_cut_sizes(a.text) == without_cut_sizes(b.text)
             blind += alike and fingerprint(pair.a) != fingerprint(pair.b)
         if shortened or blind:
-            unseen = f"; in {blind} the cut hid all that differs" if blind else ""
-            self.warnings.append(f"{self.name} read {max(shortened, blind)} of {len(decided)} pairs shortened{unseen}.")
+            unseen = f" In {blind} of them the cut hid all that differs between the sides." if blind else ""
+            count = f"{max(shortened, blind)} of {len(decided)} pairs"
+            self.warnings.append(f"{count} were shortened before {self.name} read them.{unseen}")
 
 
 @dataclass(kw_only=True)
-class LearnedEntrant(Entrant):
+class LearnedJudge(AuditedJudge):
     metric: LearnedMetric
 
     def probe(self, cases: Sequence[Case]) -> None:
@@ -108,14 +109,14 @@ class LearnedEntrant(Entrant):
         return self.metric.estimate(rows * self.run_count(runs))
 
     def runs(self, cases: Sequence[Case], runs: int | None) -> list[Run]:
-        def score(criterion: Criterion | None, rows: list[Row]) -> Iterator[Score]:
+        def score(criterion: PairCriterion | None, rows: list[Row]) -> Iterator[Score]:
             return (Score(result.score, result.reason, result.error or "") for result in self.metric.stream(rows))
 
         return _repeated(self, cases, runs, score, by_criterion=False)
 
 
 @dataclass(kw_only=True)
-class MetricEntrant(Entrant):
+class MetricJudge(AuditedJudge):
     """A bank metric or a user's function."""
 
     metric: Metric
@@ -126,7 +127,7 @@ class MetricEntrant(Entrant):
             raise InputError(f"{self.name} {unmet[0]}, which {len(unmet)} of {len(cases)} pairs lack. Drop that judge.")
 
     def runs(self, cases: Sequence[Case], runs: int | None) -> list[Run]:
-        def score(criterion: Criterion | None, rows: list[Row]) -> list[Score]:
+        def score(criterion: PairCriterion | None, rows: list[Row]) -> list[Score]:
             scores = self.metric.score(rows)
             if self.metric.card.direction != "lower":
                 return scores
@@ -136,17 +137,17 @@ class MetricEntrant(Entrant):
 
 
 @dataclass(kw_only=True)
-class RecordedEntrant(Entrant):
+class RecordedJudge(AuditedJudge):
     lookup: Callable[[Case], list[tuple[Score, Score]]]  # a case's scores in each run
 
     def runs(self, cases: Sequence[Case], runs: int | None) -> list[Run]:
         return [list(run) for run in zip(*map(self.lookup, cases), strict=True)]
 
 
-def _distinct_sides(cases: Sequence[Case], *, by_criterion: bool) -> list[tuple[Criterion | None, list[Row]]]:
+def _distinct_sides(cases: Sequence[Case], *, by_criterion: bool) -> list[tuple[PairCriterion | None, list[Row]]]:
     """A side that several pairs share is scored once."""
 
-    def criterion_of(case: Case) -> Criterion | None:
+    def criterion_of(case: Case) -> PairCriterion | None:
         return case.criterion if by_criterion else None
 
     return [
@@ -156,10 +157,10 @@ def _distinct_sides(cases: Sequence[Case], *, by_criterion: bool) -> list[tuple[
 
 
 def _repeated(
-    entrant: Entrant,
+    judge: AuditedJudge,
     cases: Sequence[Case],
     asked: int | None,
-    score: Callable[[Criterion | None, list[Row]], Iterable[Score]],
+    score: Callable[[PairCriterion | None, list[Row]], Iterable[Score]],
     *,
     by_criterion: bool,
 ) -> list[Run]:
@@ -169,10 +170,10 @@ def _repeated(
         [(case.criterion if by_criterion else None, fingerprint(row)) for row in (case.pair.a, case.pair.b)]
         for case in cases
     ]
-    runs, count = [], entrant.run_count(asked)
+    runs, count = [], judge.run_count(asked)
     for number in range(count):
-        title = f"{entrant.name}, run {number + 1} of {count}" if count > 1 else entrant.name
-        with _as_repeat(entrant.lm, number):
+        title = f"{judge.name}, run {number + 1} of {count}" if count > 1 else judge.name
+        with _as_repeat(judge.lm, number):
             made = track(chain.from_iterable(score(*part) for part in sides), title, len(keys), unit="side")
             scores = dict(zip(keys, made, strict=True))
         runs.append([(scores[a], scores[b]) for a, b in wanted])

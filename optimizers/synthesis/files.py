@@ -1,8 +1,7 @@
 """The files of one run: the kept pairs, every draw, and the transcripts of an agent that the store cannot replay."""
 
-import threading
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
@@ -10,12 +9,11 @@ from typing import Any
 
 from filelock import FileLock, Timeout
 
-from steelyard.core.environments.protocol import Episode
 from steelyard.core.errors import InputError
 from steelyard.core.home import cache_folder
-from steelyard.core.pair_file import LineAppender, PairRecord, PairWriter, chat_messages, read_lines, read_pair_file
+from steelyard.core.journal import Journal
+from steelyard.core.pair_file import PairRecord, PairWriter, read_pair_file
 from steelyard.core.reading.building import digest
-from steelyard.core.reading.transcripts import read_transcript
 
 KEPT = "kept"
 
@@ -27,9 +25,7 @@ def beside(out: Path, kind: str) -> Path:
 def earlier_draws(out: Path, settings: Mapping[str, Any]) -> dict[str, list[PairRecord]]:
     """The draws of earlier runs by cell, without their text. Refuses files that other settings made."""
     if out.suffix.lower() != ".jsonl":
-        raise InputError(
-            f"--out names the file of pairs, which is JSON lines. Use a name such as {out.stem or 'pairs'}.jsonl."
-        )
+        raise InputError(f"The pairs are written as JSON lines. Give `out` a name such as {out.stem or 'pairs'}.jsonl.")
     draws: dict[str, dict[str, PairRecord]] = defaultdict(dict)
     for path in filter(Path.exists, (beside(out, "draws"), out)):
         for draw in read_pair_file(path):
@@ -37,7 +33,7 @@ def earlier_draws(out: Path, settings: Mapping[str, Any]) -> dict[str, list[Pair
             if changed := [name for name, value in settings.items() if made_with.get(name) != value]:
                 raise InputError(
                     f"{path} was made with other settings ({changed[0]} was {made_with.get(changed[0])!r}, and is now "
-                    f"{settings[changed[0]]!r}). Repeat those to resume it, or choose another --out."
+                    f"{settings[changed[0]]!r}). Repeat those to resume it, or choose another `out`."
                 )
             draws[draw.provenance["cell"]][draw.id] = _without_text(draw)
     return {cell: list(by_id.values()) for cell, by_id in draws.items()}
@@ -53,14 +49,14 @@ def sole_writer(out: Path) -> Iterator[None]:
     try:
         lock.acquire()
     except Timeout:
-        raise InputError(f"Another run is writing {out}. Wait for it, or choose another --out.") from None
+        raise InputError(f"Another run is writing {out}. Wait for it, or choose another `out`.") from None
     try:
         yield
     finally:
         lock.release()
 
 
-class Journal:
+class PairFiles:
     """Safe for several threads, so long as each cell has one."""
 
     def __init__(self, out: Path, earlier: Mapping[str, list[PairRecord]]) -> None:
@@ -69,26 +65,10 @@ class Journal:
         for draw in read_pair_file(self._all.path):  # a kill may have come between the two writes
             if draw.provenance["filter_outcome"] == KEPT and draw.id not in self._pairs.ids:
                 self._pairs.write(draw)
-        self._rollouts_path = beside(out, "rollouts")
-        lines = read_lines(self._rollouts_path) if self._rollouts_path.exists() else ()
-        self._rollouts = {line["id"]: line["messages"] for _, line in lines}
-        self._rollouts_file: LineAppender | None = None
-        self._opening = threading.Lock()
+        self.rollouts = Journal(beside(out, "rollouts"), "messages")
 
     def add(self, cell: str, draw: PairRecord) -> None:
         self._all.write(draw)
         if draw.provenance["filter_outcome"] == KEPT:
             self._pairs.write(draw)
         self.draws[cell] = [*self.draws.get(cell, ()), _without_text(draw)]
-
-    def once(self, key: Sequence[str], run: Callable[[], Episode]) -> Episode:
-        """The episode that an earlier run got for `key`, else a new one, which is saved unless it crashed."""
-        name = digest(repr(list(key)))
-        if name in self._rollouts:
-            return Episode(read_transcript(self._rollouts[name]))
-        episode = run()
-        if episode.ending != "crashed":
-            with self._opening:
-                self._rollouts_file = self._rollouts_file or LineAppender(self._rollouts_path)
-            self._rollouts_file.append([{"id": name, "messages": chat_messages(episode.messages)}])
-        return episode

@@ -9,6 +9,7 @@ from steelyard.core.errors import InputError
 from steelyard.core.lm.backend import estimate_tokens
 from steelyard.core.lm.scheduled import ScheduledLM
 from steelyard.core.lm.usage import Usage
+from steelyard.core.pair_file import PairRecord
 from steelyard.optimizers.compile.search import (
     DEFAULT_ROUNDS,
     EXAMPLES_PER_SUMMARY,
@@ -18,14 +19,15 @@ from steelyard.optimizers.compile.search import (
     expected_runs,
 )
 from steelyard.optimizers.synthesis.cells import Cell
-from steelyard.optimizers.synthesis.drawing import IDENTICAL, LEAKED, Drawer, Meter
 from steelyard.optimizers.synthesis.estimate import PROMPT_TOKENS, estimate
-from steelyard.optimizers.synthesis.journal import KEPT
+from steelyard.optimizers.synthesis.files import KEPT
+from steelyard.optimizers.synthesis.generation import IDENTICAL, LEAKED, Meter, PairGenerator, better_side_broke_policy
 from steelyard.optimizers.synthesis.votes import Voted
 from steelyard.programs.synthesis.pair_filter import PairFilter, filter_inputs
 from steelyard.programs.synthesis.steering import LEVELS, steering_inputs
 
 _REJECTED = "rejected: a judge preferred the side meant to be worse"
+_BROKE_POLICY = "rejected: the agent broke its policy on the side meant to be better"
 _FEEDBACK = {
     KEPT: "kept: the judges saw the intended difference",
     IDENTICAL: "dropped: the agent behaved identically under both instructions",
@@ -63,10 +65,12 @@ def estimate_filter(voted: Sequence[Voted], lm: ScheduledLM, writer: ScheduledLM
     return usage
 
 
-def estimate_steering(drawer: Drawer, cells: Sequence[Cell], rounds: int, max_steps: int | None) -> tuple[Usage, Usage]:
+def estimate_steering(
+    generator: PairGenerator, cells: Sequence[Cell], rounds: int, max_steps: int | None
+) -> tuple[Usage, Usage]:
     """A low and a high figure for the rollouts, beside which writing the prompts costs little."""
-    each = estimate(cells, drawer.models, 1, max_steps)
-    runs = expected_runs([cell.group for cell in cells], rounds, drawer.seed)
+    each = estimate(cells, generator.models, 1, max_steps)
+    runs = expected_runs([cell.group for cell in cells], rounds, generator.seed)
     return each.low.scaled(runs / len(cells)), each.high.scaled(runs / len(cells))
 
 
@@ -83,7 +87,7 @@ def _filter_examples(voted: Sequence[Voted]) -> tuple[list[dspy.Example], list[s
 
 
 def compile_steering(
-    drawer: Drawer,
+    generator: PairGenerator,
     cells: Sequence[Cell],
     writer: ScheduledLM | None = None,
     *,
@@ -91,8 +95,8 @@ def compile_steering(
     rounds: int = DEFAULT_ROUNDS,
 ) -> Compiled:
     """The score is the share of a cell's first draws that the filter keeps, so each example costs its rollouts."""
-    if not drawer.models.judges:
-        raise InputError("Steering is compiled against the share of pairs that the filter keeps. Drop --no-filter.")
+    if not generator.models.judges:
+        raise InputError("Steering is compiled against the share of pairs that the filter keeps. Drop `no_filter`.")
     by_id = {cell.id: cell for cell in cells}
     examples = []
     for cell in cells:
@@ -101,33 +105,34 @@ def compile_steering(
 
     def share_kept(gold: dspy.Example, written: dspy.Prediction) -> tuple[float, str]:
         steering = {level: written[level] for level in LEVELS}
-        draws = list(drawer.draw(by_id[gold.cell], steering, 1, Meter(drawer.models)))
+        draws = list(generator.draw(by_id[gold.cell], steering, 1, Meter(generator.models)))
         outcomes = [draw.provenance["filter_outcome"] for draw in draws]
-        feedback = [
-            f"The {draw.gap} pair was {_FEEDBACK.get(outcome, _REJECTED)}. "
-            + " ".join(draw.provenance["filter_reasons"][-1:])
-            for draw, outcome in zip(draws, outcomes, strict=True)
-        ]
-        return outcomes.count(KEPT) / len(outcomes), "\n".join(feedback)
+        return outcomes.count(KEPT) / len(outcomes), "\n".join(map(_feedback, draws))
 
     return compile_program(
-        drawer.steering,
+        generator.steering,
         examples,
         [cell.group for cell in cells],
         share_kept,
         optimizer=optimizer,
-        lm=drawer.models.steering,
+        lm=generator.models.steering,
         writer=writer,
         rounds=rounds,
-        seed=drawer.seed,
+        seed=generator.seed,
     )
+
+
+def _feedback(draw: PairRecord) -> str:
+    rejected = _BROKE_POLICY if better_side_broke_policy(draw) else _REJECTED
+    outcome = _FEEDBACK.get(draw.provenance["filter_outcome"], rejected)
+    return " ".join([f"The {draw.gap} pair was {outcome}.", *draw.provenance["filter_reasons"][-1:]])
 
 
 def check_target(out: Path) -> None:
     """Before anything is spent, and so that no file of pairs or votes is overwritten."""
     if out.suffix.lower() != ".json" or out.is_dir():
         raise InputError(
-            f"A compiled program is one JSON file. Give --out a name such as {out.stem or 'program'}.json."
+            f"A compiled program is one JSON file. Give `out` a name such as {out.stem or 'program'}.json."
         )
     try:
         out.parent.mkdir(parents=True, exist_ok=True)
@@ -135,6 +140,6 @@ def check_target(out: Path) -> None:
             out.touch()
             out.unlink()
         elif b'"program"' not in out.read_bytes()[:100]:
-            raise InputError(f"{out} exists and is not a compiled program. Choose another --out.")
+            raise InputError(f"{out} exists and is not a compiled program. Choose another `out`.")
     except OSError as error:
-        raise InputError(f"Cannot write {out} ({error.strerror}). Choose another --out.") from error
+        raise InputError(f"Cannot write {out} ({error.strerror}). Choose another `out`.") from error

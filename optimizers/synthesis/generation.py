@@ -9,15 +9,18 @@ from typing import Any
 
 import dspy
 
-from steelyard.core.environments.protocol import Episode, briefing
+from steelyard.core.environments.protocol import Episode, Speaker, briefing
+from steelyard.core.journal import Journal
 from steelyard.core.lm.failures import CallFailed
 from steelyard.core.lm.scheduled import ScheduledLM, replicate
 from steelyard.core.lm.usage import Usage
-from steelyard.core.pair_file import PairRecord
+from steelyard.core.pair_file import PairRecord, chat_messages
 from steelyard.core.parallel import thread_pool
+from steelyard.core.reading.building import digest
+from steelyard.core.reading.transcripts import read_transcript
 from steelyard.core.rows import Message
 from steelyard.optimizers.synthesis.cells import Cell
-from steelyard.optimizers.synthesis.journal import KEPT, Journal
+from steelyard.optimizers.synthesis.files import KEPT
 from steelyard.programs.agent import Agent, SimulatedUser
 from steelyard.programs.synthesis.pair_filter import PairFilter
 from steelyard.programs.synthesis.steering import LEVELS, Steering, steering_inputs, without_steering
@@ -27,6 +30,10 @@ IDENTICAL, LEAKED = "identical", "leaked"
 
 def rejected_by(stage: int) -> str:
     return f"judge{stage}_reject"
+
+
+def better_side_broke_policy(draw: PairRecord) -> bool:
+    return any(draw.preferred in (sides or ()) for sides in draw.provenance.get("broke_policy", ()))
 
 
 @dataclass(frozen=True)
@@ -64,7 +71,9 @@ class Meter:
 
 
 @dataclass(frozen=True)
-class Drawer:
+class PairGenerator:
+    """A draw is one attempt at a cell's pair: its rollouts, and the filter's verdict on them."""
+
     models: Models
     seed: int = 0
     max_steps: int | None = None
@@ -72,6 +81,7 @@ class Drawer:
     agent: Agent = field(default_factory=Agent)
     pair_filter: PairFilter = field(default_factory=PairFilter)
     user: SimulatedUser = field(default_factory=SimulatedUser)
+    tool_chars: int | None = None
 
     def steer(self, cell: Cell, meter: Meter) -> dict[str, str]:
         with meter.stage("steering"), replicate(f"{self.seed}"), dspy.context(lm=self.models.steering):
@@ -85,7 +95,7 @@ class Drawer:
         levels = [level for level in LEVELS if any(level in gap.split("-") for gap in cell.gaps)]
         with meter.stage("rollouts"), replicate(f"{self.seed}/{attempt}"), thread_pool(len(LEVELS)) as pool:
             # The scheduler limits our own calls, but a user's agent must stay within one thread for each cell.
-            each = map if cell.environment.max_steps is None else pool.map
+            each = pool.map if cell.simulated else map
             played = each(lambda level: self._roll_out(cell, steering[level], attempt, journal), levels)
             episodes = dict(zip(levels, played, strict=True))
         for gap in cell.gaps:
@@ -95,19 +105,19 @@ class Drawer:
             yield record
 
     def _roll_out(self, cell: Cell, instruction: str, attempt: int, journal: Journal | None) -> Episode:
+        def run(agent: Speaker | None = None, user: Speaker | None = None) -> Episode:
+            episode = cell.environment.run(cell.task, agent, user, instruction=instruction, max_steps=self.max_steps)
+            if episode.ending == "crashed":
+                raise CallFailed(f"a rollout crashed: {episode.error}")
+            return episode
+
         self.models.steering.scheduler.raise_if_stopped()
-        environment, agent, user = cell.environment, None, None
-        if environment.max_steps is not None and self.models.user:
-            agent, user = self.agent.speaker(self.models.agents[cell.agent]), self.user.speaker(self.models.user)
-
-        def run() -> Episode:
-            return environment.run(cell.task, agent, user, instruction=instruction, max_steps=self.max_steps)
-
-        key = cell.id, instruction, f"{self.seed}/{attempt}"
-        episode = journal.once(key, run) if journal and agent is None else run()
-        if episode.ending == "crashed":
-            raise CallFailed(f"a rollout crashed: {episode.error}")
-        return episode
+        if cell.simulated and self.models.user:
+            return run(self.agent.speaker(self.models.agents[cell.agent]), self.user.speaker(self.models.user))
+        if journal is None:
+            return run()
+        key = digest(repr([cell.id, instruction, f"{self.seed}/{attempt}"]))
+        return Episode(read_transcript(journal.once(key, lambda: chat_messages(run().messages))))
 
     def _pair(
         self, cell: Cell, gap: str, attempt: int, steering: Mapping[str, str], episodes: Mapping[str, Episode]
@@ -119,7 +129,7 @@ class Drawer:
         (a, a_leaked), (b, b_leaked) = (without_steering(episodes[n].messages, steering[n], public) for n in shuffled)
         outcome = LEAKED if a_leaked or b_leaked else IDENTICAL if _text(a) == _text(b) else KEPT
         models = {"steering": self.models.steering.model}
-        if environment.max_steps is not None and self.models.user:
+        if cell.simulated and self.models.user:
             models |= {"agent": self.models.agents[cell.agent].model, "user": self.models.user.model}
         return PairRecord(
             id=name,
@@ -148,13 +158,13 @@ class Drawer:
         )
 
     def _filtered(self, record: PairRecord, attempt: int, meter: Meter) -> PairRecord:
-        """A judge rejects the pair if it disagrees, or finds that the better side broke the policy. It never relabels."""
+        """A judge rejects the pair if it disagrees, or if the better side broke the policy. It never relabels."""
         outcome, choices = KEPT, []
         # The order is random, and the second judge's is the reverse, so that liking a position passes nothing.
         swapped = random.Random(f"{self.seed}/{record.id}/order").random() < 0.5
         for stage, judge in enumerate(self.models.judges, 1):
             with meter.stage(f"judge{stage}"), replicate(f"{self.seed}/{attempt}"), dspy.context(lm=judge):
-                choice = self.pair_filter.choose(record, swapped := not swapped)
+                choice = self.pair_filter.choose(record, swapped := not swapped, tool_chars=self.tool_chars)
             choices.append(choice)
             if choice.side != record.preferred or record.preferred in (choice.broke_policy or ()):
                 outcome = rejected_by(stage)

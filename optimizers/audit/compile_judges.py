@@ -1,6 +1,5 @@
 """Compiling a judge's instructions against pairs, and the JSON file that holds the result."""
 
-import json
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -9,19 +8,18 @@ import dspy
 from pydantic import TypeAdapter, ValidationError
 
 from steelyard.core.errors import InputError
-from steelyard.core.files import write_text
 from steelyard.core.lm.backend import estimate_tokens
 from steelyard.core.lm.scheduled import ScheduledLM
 from steelyard.core.lm.usage import Usage
-from steelyard.optimizers.audit.entrants import ModelEntrant
 from steelyard.optimizers.audit.figures import TIE
+from steelyard.optimizers.audit.judges import ModelJudge
 from steelyard.optimizers.audit.pairs import Case
 from steelyard.optimizers.compile import search
 from steelyard.optimizers.compile.search import Optimizer, Result, compile_program, split_by_group
 from steelyard.programs.judging.pair_judge import PairJudge, Sides
 from steelyard.programs.judging.prompts import MODES
+from steelyard.programs.saved_steps import not_compiled, read_program, save_program
 
-FORMAT_VERSION = 1
 _MOST_SUMMARIES = 10  # MIPROv2's own limit on calls that describe the data
 _INSTRUCTION_TOKENS = 200
 
@@ -32,7 +30,7 @@ class CompiledJudge:
     endpoint: str | None
     mode: str
     task: str
-    tool_chars: int
+    tool_chars: int | None
     instructions: str
     seen: list[str]  # fingerprints of the pairs that the optimiser was given, which no audit may count
     result: Result
@@ -41,35 +39,32 @@ class CompiledJudge:
         return PairJudge(self.task, MODES[self.mode], self.tool_chars, self.instructions)
 
     def save(self, path: Path) -> None:
-        write_text(path, json.dumps({"format_version": FORMAT_VERSION, **asdict(self)}, ensure_ascii=False, indent=1))
+        settings = {name: value for name, value in asdict(self).items() if name != "instructions"}
+        save_program(self.program(), path, settings)
 
     @classmethod
     def read(cls, path: Path) -> "CompiledJudge":
-        fix = "Give a file that `steelyard audit --compile` wrote."
+        saved = read_program(PairJudge, path)
         try:
-            saved = json.loads(path.read_text(encoding="utf-8-sig"))
-            newer = saved["format_version"] > FORMAT_VERSION
-            judge = None if newer else TypeAdapter(cls).validate_python(saved)
-        except OSError as error:
-            raise InputError(f"Cannot read {path} ({error.strerror}). {fix}") from error
-        except (ValidationError, ValueError, KeyError, TypeError) as error:
-            raise InputError(f"{path} is damaged, or is not a compiled judge. {fix}") from error
-        if judge is None or judge.mode not in MODES:
+            judge = TypeAdapter(cls).validate_python(saved.settings | {"instructions": saved.instructions})
+        except ValidationError as error:
+            raise not_compiled(path) from error
+        if judge.mode not in MODES:
             raise InputError(f"{path} was written by a newer Steelyard. Upgrade to read it.")
         return judge
 
 
 def compile_judge(
-    entrant: ModelEntrant, cases: Sequence[Case], optimizer: Optimizer, writer: ScheduledLM, seed: int
+    student: ModelJudge, cases: Sequence[Case], optimizer: Optimizer, writer: ScheduledLM, seed: int
 ) -> CompiledJudge:
     """Only instructions are compiled: an example rated on one criterion would mislead on the others."""
     decided = [case for case in cases if case.decided]
     examples = [
         dspy.Example(sides=_sides(case), preferred=case.pair.preferred).with_inputs("sides") for case in decided
     ]
-    groups, judge, lm = [case.pair.group for case in decided], entrant.judge, entrant.lm
+    groups, judge, lm = [case.pair.group for case in decided], student.program, student.lm
     made = compile_program(judge, examples, groups, _grade, optimizer=optimizer, lm=lm, writer=writer, seed=seed)
-    seen = entrant.seen | {case.fingerprint() for case in cases if case.pair.group in made.seen}
+    seen = student.seen | {case.fingerprint for case in cases if case.pair.group in made.seen}
     prompt = judge.mode.name, judge.task, judge.tool_chars, made.program.rate.signature.instructions
     return CompiledJudge(lm.info.name, lm.info.endpoint, *prompt, sorted(seen), made.result)
 
@@ -81,13 +76,13 @@ def unseen_cases(cases: Sequence[Case], seed: int) -> list[Case]:
 
 
 def estimate_compiling(
-    entrant: ModelEntrant, cases: Sequence[Case], optimizer: Optimizer, writer: ScheduledLM, seed: int
+    student: ModelJudge, cases: Sequence[Case], optimizer: Optimizer, writer: ScheduledLM, seed: int
 ) -> Usage:
     """The search alone, roughly: its length depends on what it finds. The audit pays for the unseen pairs."""
     train, validation, _ = _split(cases, seed)
     usage, rounds = Usage(), search.DEFAULT_ROUNDS
     for _ in range(rounds):
-        usage.add(entrant.estimate(validation, 1))
+        usage.add(student.estimate(validation, 1))
     shown = search.EXAMPLES_PER_SUMMARY * sum(estimate_tokens(repr(_sides(case))) for case in train) // len(train)
     summaries = min(_MOST_SUMMARIES, len(train) // search.EXAMPLES_PER_SUMMARY) + 1
     calls = rounds + summaries if optimizer == "mipro" else rounds

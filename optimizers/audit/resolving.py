@@ -1,9 +1,8 @@
-"""From what the user gave as judges to entrants, all spending from one scheduler."""
+"""Turns each model name, path, metric or function that the user gave into a judge to audit."""
 
 import inspect
 import re
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
 from difflib import get_close_matches
 from pathlib import Path
 from typing import Any, get_args
@@ -21,8 +20,8 @@ from steelyard.metric_bank.card import MetricCard, Need
 from steelyard.metric_bank.custom import FunctionMetric
 from steelyard.metric_bank.protocol import Metric
 from steelyard.optimizers.audit import recorded
-from steelyard.optimizers.audit.compiled import CompiledJudge
-from steelyard.optimizers.audit.entrants import Entrant, LearnedEntrant, MetricEntrant, ModelEntrant
+from steelyard.optimizers.audit.compile_judges import CompiledJudge
+from steelyard.optimizers.audit.judges import AuditedJudge, LearnedJudge, MetricJudge, ModelJudge
 from steelyard.optimizers.audit.pairs import Case
 from steelyard.programs.judging.modes import likely_mode
 from steelyard.programs.judging.pair_judge import PairJudge
@@ -34,25 +33,29 @@ _FUNCTION = re.compile(r"(.+\.py|[A-Za-z_][\w.]*):([A-Za-z_]\w*)")
 _FIELDS = ("output", *get_args(Need))
 
 
-class Lineup:
-    def __init__(self, options: LMOptions, scheduler: Scheduler, cases: Sequence[Case], task: str, tool_chars: int):
+class JudgeResolver:
+    """All the judges that it makes spend from one scheduler."""
+
+    def __init__(
+        self, options: LMOptions, scheduler: Scheduler, cases: Sequence[Case], task: str, tool_chars: int | None
+    ) -> None:
         self.options, self.scheduler, self.cases = options, scheduler, cases
         self.task, self.tool_chars = task, tool_chars
         self._endpoint_owner = _provider(options.lm) if options.lm is not None else None
 
-    def entrants(self, judges: Any) -> list[Entrant]:
+    def resolve(self, judges: Any) -> list[AuditedJudge]:
         """`judges` is one judge, a list of them, or a mapping from name to judge."""
         if isinstance(judges, Mapping):
             named = [(str(name), judge) for name, judge in judges.items()]
         else:
             named = [_split_name(judge) for judge in (judges if isinstance(judges, list | tuple) else [judges])]
         if not named:
-            raise InputError("Name a judge to audit, as in --judge length --judge openai/gpt-4o-mini.")
-        entrants = [entrant for name, judge in named for entrant in self._resolve(judge, name)]
-        names = [entrant.name for entrant in entrants]
+            raise InputError("Name a judge to audit in `judges`, such as length or openai/gpt-4o-mini.")
+        resolved = [each for name, judge in named for each in self._resolve(judge, name)]
+        names = [each.name for each in resolved]
         if repeated := [name for name in names if names.count(name) > 1]:
-            raise InputError(f"Two judges are named {repeated[0]!r}. Drop one, or name it as in --judge NAME=JUDGE.")
-        return entrants
+            raise InputError(f"Two judges are named {repeated[0]!r}. Drop one, or name it by writing NAME=JUDGE.")
+        return resolved
 
     def connect(self, model: ModelChoice, recorded_endpoint: str | None = None) -> ScheduledLM:
         given = self._api_base(model)
@@ -61,7 +64,7 @@ class Lineup:
             model, self.scheduler, api_base=given or recorded_endpoint, price=self.options.price, trusted=trusted
         )
         if lm is None:
-            raise InputError("`none` is not a model. Name one, or use --judge length for a judge that needs none.")
+            raise InputError("'none' is not a model. Name one, or audit a judge that needs none, such as length.")
         return lm
 
     def _api_base(self, model: ModelChoice) -> str | None:
@@ -70,7 +73,7 @@ class Lineup:
         self._endpoint_owner = self._endpoint_owner or provider
         return self.options.api_base if provider and provider == self._endpoint_owner else None
 
-    def _resolve(self, judge: Any, name: str) -> Sequence[Entrant]:
+    def _resolve(self, judge: Any, name: str) -> Sequence[AuditedJudge]:
         if isinstance(judge, str | Path):
             return self._from_text(str(judge), name)
         if isinstance(judge, dspy.BaseLM):
@@ -86,16 +89,16 @@ class Lineup:
             return [_metric(_as_metric(judge, name), name, "function")]
         raise InputError(f"{judge!r} is not a judge. Give a model, a metric, a function or recorded scores.")
 
-    def _from_text(self, text: str, name: str) -> Sequence[Entrant]:
+    def _from_text(self, text: str, name: str) -> Sequence[AuditedJudge]:
         if text.startswith(recorded.PREFIX):
-            return recorded.recorded_entrants(text.removeprefix(recorded.PREFIX), name, self.cases)
+            return recorded.recorded_judges(text.removeprefix(recorded.PREFIX), name, self.cases)
         name, path = name or text, Path(text).expanduser()
         bank = {card.name.lower(): card.name for card in registry.cards()}
         base, at, checkpoint = text.partition("@")
         if base.lower() in bank and not (path / storage.METRIC_FILE).is_file():
             return [self._bank_metric(f"{bank[base.lower()]}{at}{checkpoint}", name)]
         if _FUNCTION.fullmatch(text):
-            return self._resolve(import_object(text, "--judge"), name)
+            return self._resolve(import_object(text, "`judges`"), name)
         if text.partition("/")[0] != "local":
             if path.is_dir() or path.name == storage.METRIC_FILE:
                 return [self._learned(LearnedMetric(storage.read(path)[0]), name)]
@@ -104,48 +107,52 @@ class Lineup:
             if path.exists() or text.startswith((".", "/", "~")):
                 raise InputError(
                     f"{text} is neither a metric's folder nor a compiled judge. For a file of scores, "
-                    f"write --judge {recorded.PREFIX}{text}."
+                    f"write {recorded.PREFIX}{text}."
                 )
         if "/" not in text and (close := get_close_matches(text.lower(), bank, n=1, cutoff=0.8)):
             raise InputError(f"There is no judge {text!r}. Did you mean {bank[close[0]]}?")
         return [self._model(text, name)]
 
-    def _model(self, model: ModelChoice, name: str) -> ModelEntrant:
+    def _model(self, model: ModelChoice, name: str) -> ModelJudge:
         lm = self.connect(model)
         judge = PairJudge(self.task, likely_mode(lm), self.tool_chars)
-        return ModelEntrant(name=name, kind="LM", lm=lm, judge=judge, scale=(0.0, 1.0))
+        return ModelJudge(name=name, kind="LM", lm=lm, program=judge, scale=(0.0, 1.0))
 
-    def compiled(self, saved: CompiledJudge, name: str, lm: ScheduledLM | None = None) -> ModelEntrant:
-        return ModelEntrant(
+    def compiled(self, saved: CompiledJudge, name: str, lm: ScheduledLM | None = None) -> ModelJudge:
+        return ModelJudge(
             name=name,
             kind="compiled LM",
             lm=lm or self.connect(saved.model, saved.endpoint),
-            judge=saved.program(),
+            program=saved.program(),
             mode_is_known=True,
             scale=(0.0, 1.0),
             seen=frozenset(saved.seen),
         )
 
-    def _learned(self, metric: LearnedMetric, name: str) -> LearnedEntrant:
+    def _learned(self, metric: LearnedMetric, name: str) -> LearnedJudge:
         own = metric.options
         model = own.lm or metric.data.judge_model
         api_base = self._api_base(model) if model and metric.data.panels and not own.api_base else None
         copy = metric.spending_from(self.scheduler, api_base, self.options.price)
-        return LearnedEntrant(name=name, kind="learned metric", lm=copy.judge_lm(), metric=copy)
+        judge = LearnedJudge(name=name, kind="learned metric", lm=copy.judge_lm(), metric=copy)
+        if metric.agreement is None:
+            judge.kind = "rubric, not checked against people"
+            judge.warnings.append(f"{name} was made without labels, so it is not checked against people.")
+        return judge
 
-    def _bank_metric(self, bank_name: str, name: str) -> MetricEntrant:
+    def _bank_metric(self, bank_name: str, name: str) -> MetricJudge:
         if cause := registry.obstacle(registry.find_card(bank_name)):
             raise InputError(f"{bank_name} {cause}. Drop that judge.")
         rows = [row for case in self.cases for row in (case.pair.a, case.pair.b)]
         return _metric(registry.prepare(bank_name, rows)[0], name, "bank metric")
 
 
-def _metric(metric: Metric, name: str, kind: str) -> MetricEntrant:
+def _metric(metric: Metric, name: str, kind: str) -> MetricJudge:
     low, high = metric.card.range
-    entrant = MetricEntrant(name=name, kind=kind, metric=metric)
     if low is None or high is None:
-        return entrant
-    return replace(entrant, scale=(-high, -low) if metric.card.direction == "lower" else (low, high))
+        return MetricJudge(name=name, kind=kind, metric=metric)
+    scale = (-high, -low) if metric.card.direction == "lower" else (low, high)
+    return MetricJudge(name=name, kind=kind, metric=metric, scale=scale)
 
 
 def _as_metric(function: Callable[..., Any], name: str) -> Metric:
@@ -168,6 +175,6 @@ def _split_name(judge: Any) -> tuple[str, Any]:
 
 
 def _provider(model: ModelChoice) -> str | None:
-    """None for what has no use for --api-base."""
+    """None for what has no use for `api_base`."""
     provider = model_name(model).partition("/")[0]
     return provider if isinstance(model, str) and provider not in ("local", "none") else None
