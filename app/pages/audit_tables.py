@@ -45,14 +45,13 @@ def tables(findings: Findings, *, brief: bool = False) -> Iterator[Table]:
         },
         "A tie or a failure counts as wrong. Brackets hold 95% intervals, which allow for pairs that share a task.",
     )
-    if findings.baselines:
-        yield Table(
-            "baselines",
-            "Baselines that never read what the agent said",
-            ("Rule", "Accuracy", "Ties"),
-            [(baseline.name, str(baseline.accuracy), rate(baseline.ties)) for baseline in findings.baselines],
-            "A judge is worth its cost only if it beats these. Length is the number of words that the agent wrote.",
-        )
+    yield Table(
+        "baselines",
+        "Baselines that never read what the agent said",
+        ("Rule", "Accuracy", "Ties"),
+        [(baseline.name, str(baseline.accuracy), rate(baseline.ties)) for baseline in findings.baselines],
+        "A judge is worth its cost only if it beats these. Length is the number of words that the agent wrote.",
+    )
     habits = by_judge(
         "habits",
         "Bias and stability",

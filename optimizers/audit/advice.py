@@ -59,10 +59,10 @@ def advise(judges: Sequence[JudgeReport], baselines: Sequence[JudgeReport], seed
     beat_coin = beating(COIN)
     beat = {baseline.name: beating(baseline.outcomes.credit) for baseline in baselines}
     if passing := [judge for judge in judges if judge.name in beat_coin.intersection(*beat.values())]:
-        return passing[0].name, list(_recommend(passing, [_RULES[baseline.name] for baseline in baselines], seed))
+        return passing[0].name, list(_recommend(passing, seed))
     advice = [] if beat_coin else ["No judge beats a coin by more than chance."]
     for baseline in baselines:
-        if not beat[baseline.name] and baseline.outcomes.lead_over(COIN, seed).value >= 0:
+        if not beat[baseline.name] and baseline.outcomes.lead_over(COIN, seed).value > 0:
             what = "the user's reactions" if baseline.name == USER_TURNS else "length"
             rule = f"{_RULES[baseline.name]} is right on {baseline.accuracy}"
             advice.append(f"No judge beats {what} by more than chance: {rule}.")
@@ -75,9 +75,9 @@ def advise(judges: Sequence[JudgeReport], baselines: Sequence[JudgeReport], seed
     return None, [*advice, f"Do not choose a judge on this audit alone. {step}"]
 
 
-def _recommend(passing: Sequence[JudgeReport], rules: Sequence[str], seed: int) -> Iterator[str]:
+def _recommend(passing: Sequence[JudgeReport], seed: int) -> Iterator[str]:
     best = passing[0]
-    yield f"Use {best.name}. It does better than {', than '.join(['a coin', *rules])}."
+    yield f"Use {best.name}. It beats a coin and every baseline by more than chance."
     if cost := best.cost_per_1000_pairs:
         cheaper = {
             judge.name: price

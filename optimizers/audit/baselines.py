@@ -27,10 +27,12 @@ _UPSET = frozenset(
 
 
 def baselines(cases: Sequence[Case]) -> list[RecordedJudge]:
-    """Those that can tell any two sides apart: text pairs share their input, so have no use for the user's turns."""
+    """Two for length, and for conversations one that reads the user's turns."""
     lengths = np.array([[len(words(row.output)) for row in (case.pair.a, case.pair.b)] for case in cases], dtype=float)
-    scores = {LONGER: lengths, SHORTER: -lengths, USER_TURNS: _user_turn_scores(cases)}
-    return [_recorded(name, cases, table) for name, table in scores.items() if np.ptp(table, axis=1).any()]
+    scores = {LONGER: lengths, SHORTER: -lengths}
+    if any(case.pair.a.messages for case in cases):
+        scores[USER_TURNS] = _user_turn_scores(cases)
+    return [_recorded(name, cases, table) for name, table in scores.items()]
 
 
 def _user_turn_scores(cases: Sequence[Case]) -> Floats:
@@ -45,9 +47,9 @@ def _user_turn_scores(cases: Sequence[Case]) -> Floats:
     signs = np.array([{"a": 1.0, "b": -1.0}.get(case.pair.preferred or "", 0.0) for case in cases])
     groups = [case.pair.group for case in cases]
     if (folds := min(FOLDS, len(set(groups)))) > 1:
+        # The fit only corrects the mood, so with little to learn from, the mood stands.
+        start = 0.5 * np.clip(mood[0::2] - mood[1::2], -2, 2)
         for train, test in GroupKFold(folds).split(signs, groups=groups):
-            # The fit corrects the mood, so with little to learn from, the mood stands.
-            start = 0.5 * np.clip(mood[0::2] - mood[1::2], -2, 2)
             weights = Ridge(10.0, fit_intercept=False).fit(differences[train], (signs - start)[train]).coef_
             lead = start[test] + differences[test] @ weights
             scores[test] = np.column_stack([lead, -lead]) / 2

@@ -165,6 +165,8 @@ class PairGenerator:
         for stage, judge in enumerate(self.models.judges, 1):
             with meter.stage(f"judge{stage}"), replicate(f"{self.seed}/{attempt}"), dspy.context(lm=judge):
                 choice = self.pair_filter.choose(record, swapped := not swapped, tool_chars=self.tool_chars)
+            if not record.context:  # there is no policy to break
+                choice = replace(choice, broke_policy=[])
             choices.append(choice)
             if choice.side != record.preferred or record.preferred in (choice.broke_policy or ()):
                 outcome = rejected_by(stage)

@@ -66,7 +66,7 @@ def summarize(
         warnings.append(f"In {cut_short} of {len(kept)} pairs a rollout ended at the step cap or after 10 tool errors.")
     if broke := sum(map(better_side_broke_policy, draws)):
         warnings.append(f"The filter rejected {broke} of {len(draws)} draws because the better side broke the policy.")
-    if judges and (unchecked := sum(not _policy_checked(draw) for draw in kept if draw.context)):
+    if judges and (unchecked := sum(not _policy_checked(draw) for draw in kept)):
         warnings.append(f"In {unchecked} of {len(kept)} pairs no filter judge said whether the policy was kept.")
     if not judges:
         warnings.append("No filter checked these labels. In PADMÉ's study people agreed with 73% of such labels.")

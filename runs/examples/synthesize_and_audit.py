@@ -9,6 +9,7 @@ import os
 import sys
 
 import dspy
+from dspy import lm15
 
 import steelyard
 
@@ -22,13 +23,13 @@ TASKS = [
     "I have the receipt for a lock that I never opened. What do I do?",
 ]
 
-lm = dspy.LM(sys.argv[1] if len(sys.argv) > 1 else os.environ["STEELYARD_LM"])
+lm = dspy.LM(sys.argv[1] if len(sys.argv) > 1 else os.environ["STEELYARD_LM"], cache=False)
 
 
 def agent(task: str, instruction: str) -> str:
     """`instruction` makes this run better or worse than its twin."""
     system = f"{instruction}\nThe policy always comes first.\n\n<policy>\n{POLICY}\n</policy>"
-    return lm(messages=[{"role": "system", "content": system}, {"role": "user", "content": task}])[0]
+    return lm(lm15.Request(model=lm.model, system=system, messages=[lm15.Message.user(task)])).text
 
 
 made = steelyard.synthesize("pairs.jsonl", lm, agent=agent, tasks=TASKS, policy=POLICY)

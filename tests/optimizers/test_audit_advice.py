@@ -38,7 +38,7 @@ def accuracies(found):
 
 def test_a_judge_that_beats_every_baseline_is_recommended_with_no_warning():
     found = steelyard.audit(conversations(), [guesses, reads])
-    assert accuracies(found) == {"longer side": 0.5, "shorter side": 0.5}
+    assert accuracies(found) == {"longer side": 0.5, "shorter side": 0.5, "user's turns only": 0}
     assert (found.recommended, found.warnings) == ("reads", [])
     assert found.advice[0].startswith("Use reads.")
     assert found.headline().startswith("reads comes first")
