@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 )
 @click.option("--scale", metavar="thumbs|LOW-HIGH", help="Default: that of --out or --metric, else 1-5.")
 @click.option("--task", metavar="TEXT|@FILE", help="Shown above each output. Default: the metric's.")
+@click.option("--rater", metavar="NAME", default="", help="Saved with each answer, so that people's files combine.")
 @click.option("--metric", "folder", type=Path, metavar="DIR", help="Show this metric's score after each answer.")
 @click.option("--choose", is_flag=True, help="Make every other question one that would teach --metric most.")
 @click.option("--port", type=int, default=8765, metavar="N", help="On loopback; 0 takes any.", show_default=True)
@@ -37,6 +38,7 @@ def label(
     out: Path,
     scale: str | None,
     task: str | None,
+    rater: str,
     folder: Path | None,
     choose: bool,
     port: int,
@@ -55,7 +57,7 @@ def label(
     from steelyard.core.home import cache_folder
     from steelyard.core.lm.usage import Usage
     from steelyard.core.reading.building import digest
-    from steelyard.labelling import questions
+    from steelyard.labelling import questions, scales
     from steelyard.labelling.server import LabelServer
     from steelyard.labelling.session import Session, saved_answers
     from steelyard.saved import load
@@ -67,9 +69,7 @@ def label(
     if Path(data).resolve() == out.resolve():
         raise InputError(f"{out} is both DATA and --out. Choose another --out.")
     scale = (
-        "pairs"
-        if len(asked[0].sides) == 2
-        else scale or (earlier[0]["scale"] if earlier else questions.scale_of(metric))
+        "pairs" if len(asked[0].sides) == 2 else scale or (earlier[0]["scale"] if earlier else scales.scale_of(metric))
     )
     Session(asked, out, scale, metric)  # refuses a bad scale before anything is scored
     if dry_run:
@@ -82,15 +82,17 @@ def label(
     except Timeout:
         raise InputError(f"Another `steelyard label` is writing {out}. Stop it, or choose another --out.") from None
     with lock, accounting(lambda: metric.usage if metric else Usage()):
-        sitting = Session(questions.in_order(asked, metric if choose else None, seed), out, scale, metric)
-        with LabelServer(sitting, port, task) as server, suppress(KeyboardInterrupt):
+        session = Session(
+            questions.in_order(asked, metric if choose else None, seed), out, scale, metric, rater.strip()
+        )
+        with LabelServer(session, port, task) as server, suppress(KeyboardInterrupt):
             click.echo(f"Rate at {server.url} and press Ctrl-C here when you have done enough.", err=True)
             if not no_open and sys.stderr.isatty():
                 webbrowser.open(server.url)
             server.serve_forever()
         following = f"refit {folder} {out}" if folder else f'learn {out} --task "..."'
         emit(
-            {"labelled": sitting.labelled, "out": str(out)},
-            f"\n{out} holds {sitting.labelled} labels. Next: steelyard {following}",
+            {"labelled": session.labelled, "out": str(out)},
+            f"\n{out} holds {session.labelled} of your labels. Next: steelyard {following}",
             as_json,
         )

@@ -1,14 +1,12 @@
 """What a person is asked to rate, and in which order."""
 
 import logging
-import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
-from steelyard.core.errors import InputError
 from steelyard.core.pair_file import is_pair_file, read_pair_file, row_fields
 from steelyard.core.progress import track
 from steelyard.core.reading import ReadOptions
@@ -21,7 +19,6 @@ from steelyard.programs.learned.metric import LearnedMetric
 logger = logging.getLogger(__name__)
 
 MOST_CANDIDATES = 200  # scored by the metric, to choose from
-_MOST_STEPS = 10  # one digit key each
 
 
 @dataclass(frozen=True)
@@ -69,6 +66,8 @@ def read_questions(data: Any, options: ReadOptions, metric: LearnedMetric | None
     else:
         source = Source(data, options, labels=False, remembered=metric.data.mapping if metric else None)
         logger.info(source.describe())
+        for note in source.notes:
+            logger.info(note)
         pairs: Sequence[Pair] = list(source.pairs()) if source.holds_pairs else []
         questions = [Question(pair.id, (pair.a, pair.b)) for pair in pairs]
         questions = questions or [Question(record.row.id, (record.row,)) for record in source]
@@ -86,31 +85,3 @@ def in_order(questions: Sequence[Question], metric: LearnedMetric | None, seed: 
     parts = np.array([[part.value for part in result.details.values()] for result in results], dtype=float)
     parts = parts if len(rows) == len(candidates) else parts[::2] - parts[1::2]
     return [replace(questions[place], chosen=chosen) for place, chosen in sampling.mixed_order(order, parts)]
-
-
-def choices(scale: str) -> list[dict[str, Any]]:
-    """The answers on offer, each with its keys, for `thumbs`, `pairs` or `LOW-HIGH`."""
-    if scale == "pairs":
-        offered = [
-            ("a", "A is better", "a", "ArrowLeft"),
-            ("tie", "Tie", "t"),
-            ("b", "B is better", "b", "ArrowRight"),
-        ]
-        return [{"value": value, "text": text, "keys": keys} for value, text, *keys in offered]
-    if scale == "thumbs":
-        return [{"value": 0, "text": "Bad", "keys": ["n", "0"]}, {"value": 1, "text": "Good", "keys": ["y", "1"]}]
-    found = re.fullmatch(r"\s*(-?\d+(?:\.\d+)?)\s*-\s*(-?\d+(?:\.\d+)?)\s*", scale)
-    if not found or (low := float(found[1])) >= (high := float(found[2])):
-        raise InputError(f"--scale takes thumbs or LOW-HIGH, as in 1-5, not {scale!r}.")
-    if low.is_integer() and high.is_integer() and 0 <= low <= high - 2 and high - low < _MOST_STEPS >= high:
-        return [{"value": n, "text": str(n), "keys": [str(n % 10)]} for n in range(int(low), int(high) + 1)]
-    steps = np.linspace(low, high, 5).round(3).tolist()
-    return [{"value": value, "text": f"{value:g}", "keys": [str(key)]} for key, value in enumerate(steps, 1)]
-
-
-def scale_of(metric: LearnedMetric | None) -> str:
-    """The scale that the metric's labels had, as far as their range shows it."""
-    if metric is None or metric.evaluation.label_kind == "pairs":
-        return "1-5"
-    low, high = metric.data.weights.label_range
-    return "thumbs" if metric.evaluation.label_kind == "thumbs" else f"{np.floor(low):g}-{np.ceil(high):g}"

@@ -7,7 +7,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import Any
 
 from steelyard.core.errors import InputError, SteelyardError
-from steelyard.labelling.session import Session
+from steelyard.labelling.session import Session, StalePageError
 from steelyard.pages.rendering import render_page
 
 _LONGEST_REQUEST = 1_000_000
@@ -48,19 +48,22 @@ class _Handler(BaseHTTPRequestHandler):
             return
         try:
             self._reply(HTTPStatus.OK, self._act(self._request()))
+        except StalePageError as error:
+            self._reply(HTTPStatus.CONFLICT, {"error": str(error)})
         except SteelyardError as error:
             status = HTTPStatus.BAD_REQUEST if isinstance(error, InputError) else HTTPStatus.INTERNAL_SERVER_ERROR
             self._reply(status, {"error": str(error)})
 
     def _act(self, request: dict[str, Any]) -> dict[str, Any]:
-        sitting = self.server.sitting
+        session = self.server.sitting
         if self.path == "/answer":
-            sitting.answer(request.get("key"), request.get("value"), request.get("comment"))
-            return sitting.state()
+            session.answer(request.get("key"), request.get("value"), request.get("comment"))
+            return session.state()
         if self.path == "/undo":
-            return {"comment": sitting.undo(), **sitting.state()}
+            session.undo(request.get("last"))
+            return session.state()
         if self.path == "/reveal":
-            return {"text": sitting.reveal(request.get("key"))}
+            return {"text": session.reveal(request.get("key"))}
         raise InputError("No such action.")
 
     def _request(self) -> dict[str, Any]:

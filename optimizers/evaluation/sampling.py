@@ -67,6 +67,7 @@ def _features(texts: Sequence[str], seed: int) -> Floats:
     used_by = Counter(word for text in texts for word in set(words(text)))
     if len(shared := sorted(word for word, count in used_by.items() if count > 1)) > 2:
         weights = TfidfVectorizer(analyzer=words, vocabulary=shared).fit_transform(texts)
-        topics = TruncatedSVD(min(TOPICS, len(shared) - 1), random_state=seed).fit_transform(weights)
+        with np.errstate(invalid="ignore"):  # texts that share all their words have no variance to explain
+            topics = TruncatedSVD(min(TOPICS, len(shared) - 1), random_state=seed).fit_transform(weights)
         features = np.column_stack([features, normalize(topics)])
     return features

@@ -3,14 +3,17 @@ import shutil
 import threading
 from http.client import HTTPConnection
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
 import steelyard
 from steelyard import InputError
+from steelyard.core.labelled import training_set
 from steelyard.core.reading import ReadOptions, read_table
-from steelyard.labelling.questions import choices, in_order, read_questions
+from steelyard.labelling.questions import in_order, read_questions
+from steelyard.labelling.scales import choices, is_on_scale, scale_of
 from steelyard.labelling.server import LabelServer
 from steelyard.labelling.session import Session
 from steelyard.optimizers.evaluation.sampling import diverse_order
@@ -21,8 +24,8 @@ from scripted.edits import booking
 from support import TASK, essays, free_metric, read_jsonl, run, unlabelled, write_jsonl
 
 
-def sit(data, out, scale="1-5", metric=None):
-    return Session(in_order(read_questions(data, ReadOptions(), metric), metric, 0), out, scale, metric)
+def sit(data, out, scale="1-5", metric=None, rater=""):
+    return Session(in_order(read_questions(data, ReadOptions(), metric), metric, 0), out, scale, metric, rater)
 
 
 def answer_all(sitting, choose, count):
@@ -93,9 +96,38 @@ def test_answers_to_other_files_stay_and_no_other_file_is_replaced(tmp_path):
     assert "does not hold answers" in run("label", data, "--out", data).stderr and read_jsonl(data) == essays(5)
 
 
+@pytest.mark.parametrize("files", [("ann", "bo"), ("both", "both")])
+def test_several_peoples_answers_combine(tmp_path, files):
+    for rater, name, label in zip(("Ann", "Bo"), files, (2, 5), strict=True):
+        session = sit(essays(12), tmp_path / f"{name}.jsonl", rater=rater)
+        for value in (1, *[label] * 11):
+            session.answer(session.state()["question"]["key"], value, "")
+    rows = training_set(read_table(tmp_path)).rows
+    assert len(rows) == 12 and (rows[-1].ratings, rows[-1].raters) == ((2, 5), ("Ann", "Bo"))
+
+
+@pytest.mark.parametrize(
+    ("typed", "saved"),
+    [
+        ("A is clearer than B.", "B is clearer than A."),
+        ("A good try. A rambles, and b is a mess", "A good try. B rambles, and A is a mess"),
+        ("The left one is rude", "The left one is rude (B was shown first, on the left.)"),
+    ],
+)
+def test_a_comment_on_a_swapped_pair_names_the_files_sides(tmp_path, typed, saved):
+    pairs = read_questions([{"a": f"x{n}", "b": "y"} for n in range(9)], ReadOptions(), None)
+    swapped = next(question for question in pairs if question.swapped)
+    session = Session([swapped], tmp_path / "votes.jsonl", "pairs", None)
+    session.answer(swapped.key, "a", typed)
+    assert [(line["preferred"], line["comment"]) for line in read_jsonl(session.out)] == [("b", saved)]
+    assert session.undo() == typed
+
+
 def test_scales():
     assert [choice["value"] for choice in choices("0-100")] == [0, 25, 50, 75, 100]
-    assert [choice["keys"] for choice in choices("1-10")][-2:] == [["9"], ["0"]]
+    assert [choice["keys"] for choice in choices("1-10")][-2:] == [["9"], ["10"]]
+    assert [is_on_scale(value, "0-100") for value in (73, 101, "a", True)] == [True, False, False, False]
+    assert scale_of(SimpleNamespace(agreement=None)) == "1-5"  # a metric that has no labels yet
     with pytest.raises(InputError, match="LOW-HIGH"):
         choices("5-1")
 
