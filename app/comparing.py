@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from itertools import combinations, islice
 from pathlib import Path
+from statistics import fmean
 from typing import Any, Unpack
 
 from steelyard.core.errors import InputError
@@ -154,7 +155,9 @@ class _Systems:
                 "the label columns were ignored. Remove it, or give fresh ratings with `answers`."
             )
         if answers is not None:
-            rated = {text_of(each.row): each.row for each in open_rows(answers) if each.row.label is not None}
+            rated = defaultdict(list)
+            for row in (each.row for each in open_rows(answers) if each.row.label is not None):
+                rated[text_of(row)].append(row)
             if not any(text_of(row) in rated for one in self.systems for row in one.rows):
                 raise InputError("No rated output in `answers` is among these systems' outputs. Label their files.")
             self.systems = [replace(one, rows=[_answered(row, rated) for row in one.rows]) for one in self.systems]
@@ -256,6 +259,8 @@ def _by_system(records: Sequence[Record], candidates: Sequence[str], source: str
     return systems
 
 
-def _answered(row: Row, rated: Mapping[str, Row]) -> Row:
-    answer = rated.get(text_of(row))
-    return replace(row, label=answer.label, chosen=answer.chosen) if answer else row
+def _answered(row: Row, rated: Mapping[str, Sequence[Row]]) -> Row:
+    """With the mean label of all who rated its text."""
+    if not (answers := rated.get(text_of(row))):
+        return row
+    return replace(row, label=fmean(one.label or 0.0 for one in answers), chosen=all(one.chosen for one in answers))

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from typing import Literal
 
 from steelyard.core.rows import Row
 from steelyard.optimizers.fusion.headline import BASELINE_TITLES, headline, on_more_labels
@@ -15,6 +16,7 @@ DISAGREEMENTS_SHOWN = 6
 MOST_ROWS_SHOWN = 1000
 PARTS_ON_FIRST_SCREEN = 3
 STEADY = 0.8  # of resamples; a part that rests on one or two rows is missing from more
+MUCH_WEIGHT = 0.25
 STRONG_TAU, MODERATE_TAU = 0.5, 0.25
 
 
@@ -25,24 +27,34 @@ class Shown:
     reason: str
 
 
+@dataclass(frozen=True)
+class Trust:
+    tone: Literal["good", "caution", "bad"]
+    answer: str
+    reasons: Sequence[str]
+
+
 def metric_report(metric: LearnedMetric) -> str:
     evaluation, agreement = metric.evaluation, metric.agreement
     points = [Point(row["label"], row["score"], f"row {row['id']}") for row in evaluation.held_out]
     # The held-out scores are those of the ratings, or of pairs' sides where there is nothing else.
     rated = [each for each in metric.learned_from if not each[0].pair] or metric.learned_from
     rows = [Shown(row, held["score"], r.reason) for (row, r), held in zip(rated, evaluation.held_out, strict=False)]
+    meaningful = agreement is None or agreement.significant
     return render_page(
         "metric.html",
         metric=metric.data,
         evaluation=evaluation,
         agreement=agreement,
         trust=_trust(metric),
-        headline=headline(agreement),
-        cares=list(_cares(metric))[:PARTS_ON_FIRST_SCREEN],
+        headline=agreement and headline(agreement),
+        guidelines=[],
+        cares=_cares(metric) if meaningful else [],
+        on_counts=_on_counts(metric),
         next_steps=list(_next_steps(metric)),
         baseline_titles=BASELINE_TITLES,
         shares=metric.weights,
-        held_out=scatter(points, "Label", "Held-out score"),
+        held_out=points and scatter(points, "Label", "Held-out score"),
         learning_curve=_curve(evaluation.learning_curve, "Labels"),
         frontier=_curve(evaluation.frontier, "Most LM calls a row"),
         robustness=robustness,
@@ -51,49 +63,70 @@ def metric_report(metric: LearnedMetric) -> str:
     )
 
 
-def _trust(metric: LearnedMetric) -> tuple[str, str]:
-    """A short answer, and what it rests on."""
-    agreement = metric.agreement
+def _trust(metric: LearnedMetric) -> Trust:
+    """Green only for a metric that agrees with people, and that every attempt to fool has failed on."""
+    agreement, checked = metric.agreement, metric.evaluation.robustness
+    gaming = robustness.verdict(checked) if checked else "It has not been checked for ways to fool it."
+    if agreement is None:
+        return Trust("caution", "Not checked against people.", ["No one's ratings went into it.", gaming])
     if not agreement.significant:
-        return "No. It is no better than chance.", "Its order of unseen outputs could have come from guessing."
+        return Trust("bad", "No. It is no better than chance.", ["Guessing could order unseen outputs as well."])
     share = agreement.auc or (agreement.pairs.accuracy if agreement.unit == "pairs" and agreement.pairs else None)
     often = f"about {share or (1 + agreement.tau) / 2:.0%} of the time"
-    because = f"Of two unseen outputs, it prefers the one that people did {often}. Guessing gives 50%."
-    checked = metric.evaluation.robustness
-    if checked and checked.sensitivity is not None and checked.sensitivity < 0.5:
-        because += f" But it missed {1 - checked.sensitivity:.0%} of outputs that were damaged on purpose."
+    reasons = [f"Of two unseen outputs, it prefers the one that people did {often}. Guessing gives 50%.", gaming]
+    missed = 1 - checked.sensitivity if checked and checked.sensitivity is not None else 0.0
+    if missed > 0.5:
+        reasons.append(f"It missed {missed:.0%} of outputs that were damaged on purpose.")
+    if metric.fooled_by:
+        return Trust("bad", "Only on outputs like the rated ones: it can be fooled.", reasons)
     strength = 2 * share - 1 if share else agreement.tau
-    if strength >= STRONG_TAU:
-        return "Yes, to rank outputs and compare systems.", because
-    answer = (
-        "Yes for averages, less for single outputs." if strength >= MODERATE_TAU else "Only weakly, over many rows."
+    if strength < MODERATE_TAU:
+        return Trust("caution", "Only weakly, over many rows.", reasons)
+    answer = "Yes, to rank outputs and compare systems."
+    if strength < STRONG_TAU:
+        answer = "Yes for averages, less for single outputs."
+    return Trust("good" if checked and not checked.untested and missed <= 0.5 else "caution", answer, reasons)
+
+
+def _judgements(metric: LearnedMetric) -> list[str]:
+    """The parts that judge an output: an LM's criteria and the user's own scores. The rest measure its text."""
+    columns = metric.data.mapping.score_columns
+    return [name for name in metric.weights if metric.data.cards[name].cost == "lm" or name in columns]
+
+
+def _cares(metric: LearnedMetric) -> list[str]:
+    """Judges that overlap take turns in resamples, so only the other parts must be steady to be named."""
+    steady = [name for name in metric.weights if metric.evaluation.chosen.get(name, 0) >= STEADY]
+    judgements = _judgements(metric)
+    judged = sum(abs(metric.weights[name]) for name in judgements)
+    return (judgements if judged >= MUCH_WEIGHT else steady)[:PARTS_ON_FIRST_SCREEN]
+
+
+def _on_counts(metric: LearnedMetric) -> str:
+    judgements = _judgements(metric)
+    counted = sum(abs(share) for name, share in metric.weights.items() if name not in judgements)
+    if counted < MUCH_WEIGHT or metric.agreement is None:
+        return ""
+    return (
+        f"{counted:.0%} of the weight is on measures of the text, such as counts of words. They go with your ratings, "
+        "but need not be what raters want."
     )
-    return answer, because
-
-
-def _cares(metric: LearnedMetric) -> Iterator[tuple[str, str]]:
-    for name, share in metric.weights.items():
-        if metric.evaluation.chosen.get(name, 0) >= STEADY:  # never a guard, which does not come from people
-            card = metric.data.cards[name]
-            direction = "They prefer more" if share > 0 else "They prefer less"
-            yield name.replace("_", " ").capitalize() if card.cost == "lm" else direction, card.description
 
 
 def _next_steps(metric: LearnedMetric) -> Iterator[str]:
-    evaluation = metric.evaluation
-    if not metric.agreement.significant:
+    evaluation, agreement = metric.evaluation, metric.agreement
+    if agreement is None:
+        yield "Rate about 30 outputs with steelyard label, then run steelyard refit to check it against them."
+    elif not agreement.significant:
         yield "Rate more outputs with steelyard label, describe the task more exactly, or use a stronger judge."
         return
-    yield "Compare two versions of your system with steelyard compare."
-    if evaluation.learning_curve:
-        yield on_more_labels(evaluation.learning_curve, evaluation.rater_tau, metric.agreement.tau)
-    if evaluation.robustness and (ways := robustness.gamed_by(evaluation.robustness)):
-        advice = (
-            "Watch for that when you optimise"
-            if evaluation.tau_unhardened is not None
-            else "Add --harden before you optimise"
-        )
-        yield f"It can be gamed by {', '.join(ways)}. {advice} against it."
+    if not evaluation.robustness:
+        yield "Run steelyard check before you optimise against it."
+    elif ways := robustness.gamed_by(evaluation.robustness):
+        yield f"Before you optimise against it, rate some outputs that show {', '.join(ways)}, and refit."
+    yield "Find what to fix with steelyard diagnose, and test a change with steelyard compare."
+    if agreement and evaluation.learning_curve:
+        yield on_more_labels(evaluation.learning_curve, evaluation.rater_tau, agreement.tau)
 
 
 def _curve(points: Sequence[CurvePoint], title: str) -> Plot | None:

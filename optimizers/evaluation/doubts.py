@@ -25,6 +25,7 @@ _LONGER, _SHORTER = ("length", 1, "much longer"), ("length", -1, "much shorter")
 _MARKS = {
     "empty": _SHORTER,
     "gives_up": _SHORTER,
+    "no_content": _SHORTER,
     "copy_of_input": ("overlap", 1, "much closer to the input"),
     "off_topic": ("overlap", -1, "much further from the input"),
 }

@@ -66,6 +66,9 @@ def test_labels_in_the_files_or_beside_them_overrule_a_fooled_metric():
     assert steelyard.compare(free_metric(), A, b).verdict == "better"
     inside = steelyard.compare(free_metric(), essays(100, 1)[:20] + A[20:], longer_but_worse[:20] + b[20:])
     beside = steelyard.compare(free_metric(), A, b, answers=essays(100, 1)[:20] + longer_but_worse[:20])
+    two_raters = [{**row, "label": row["label"] + lean} for lean in (0.5, -0.5) for row in longer_but_worse[:20]]
+    averaged = steelyard.compare(free_metric(), A, b, answers=essays(100, 1)[:20] + two_raters)
+    assert averaged.interval.difference == pytest.approx(beside.interval.difference)
     assert inside.verdict == "worse" and inside.corrected == beside.corrected and inside.corrected.labels == 40
 
 

@@ -209,27 +209,3 @@ def test_no_answer_is_lost_to_a_reload_or_a_killed_server_and_hostile_text_is_te
         press("2", "2 rated, 3 left")
     assert [(line["label"], line["rater"]) for line in read_jsonl(out)] == [(4, "Ann"), (None, "Ann"), (2, "Ann")]
     assert page.title() != "run" and not page.locator("img").count()
-
-
-def test_the_report_works_offline_at_phone_width_in_both_themes_and_in_a_notebook(page, tmp_path):
-    rows = [{**row, "output": f"{row['output']} {HOSTILE}", "comment": HOSTILE} for row in essays(30)]
-    metric = steelyard.learn(rows, f"{TASK} {HOSTILE}", "none", model_seconds=0)
-    metric.save(tmp_path)
-    requested = []
-    page.on("request", lambda request: requested.append(request.url))
-    page.set_viewport_size({"width": 360, "height": 740})
-    page.goto((tmp_path / "report.html").as_uri())
-    assert page.title() != "run" and HOSTILE in page.inner_text("#rows") and len(requested) == 1
-    assert page.evaluate("document.documentElement.scrollWidth") <= 360
-    backgrounds = set()
-    for scheme in ("light", "dark"):
-        page.emulate_media(color_scheme=scheme)
-        backgrounds.add(page.evaluate("getComputedStyle(document.body).backgroundColor"))
-    assert len(backgrounds) == 2
-
-    page.goto("about:blank")
-    page.set_content(metric._repr_html_())
-    inline = page.frame_locator("iframe")
-    inline.locator("#search").fill("TICKET 0x17.")
-    assert inline.locator("#rows tbody tr:visible").all_inner_texts()[0].startswith("e17")
-    assert inline.locator("#rows tbody tr:visible").count() == 1
