@@ -10,13 +10,12 @@ from urllib.parse import urlsplit
 
 import pytest
 
-import steelyard
 from steelyard.core.reading import ReadOptions
 from steelyard.labelling.questions import read_questions
 from steelyard.labelling.server import LabelServer
 from steelyard.labelling.session import Session
 
-from support import COMMAND, TASK, essays, read_jsonl, write_jsonl
+from support import COMMAND, essays, read_jsonl, write_jsonl
 
 HOSTILE = "<img src=x onerror=\"document.title='run'\"></script><script>document.title='run'</script>"
 QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]

@@ -4,11 +4,11 @@ import functools
 from dataclasses import replace
 
 import pytest
-from tests.app.test_pages import HOSTILE, browser  # noqa: F401 - a fixture
 
 import steelyard
 from steelyard.pages.metric_report import metric_report
 from steelyard.programs.learned.evaluation import ProbeResult, Robustness
+from tests.app.test_pages import HOSTILE, browser  # noqa: F401 - a fixture
 
 from scripted.systems import column_metric, judged
 from support import TASK, essays
@@ -29,7 +29,8 @@ def page(browser):  # noqa: F811
 @functools.cache
 def learned():
     rows = [
-        {**row, "input": f"{'Long. ' * 80}needle{n}. {'Long. ' * 80}", "comment": HOSTILE} for n, row in enumerate(essays(30))
+        {**row, "input": f"{'Long. ' * 80}needle{n}. {'Long. ' * 80}", "comment": HOSTILE}
+        for n, row in enumerate(essays(30))
     ]
     rows[0] |= {"id": "0123456789abcdef" * 4, "output": f"{rows[0]['output']} https://example.com/{'x' * 90} {HOSTILE}"}
     return steelyard.learn(rows, f"{TASK} {HOSTILE}", "none", model_seconds=0)
