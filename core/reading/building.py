@@ -10,7 +10,7 @@ from steelyard.core.reading.labels import read_score
 from steelyard.core.reading.names import is_winner_first
 from steelyard.core.reading.notes import listed
 from steelyard.core.reading.options import ReadOptions
-from steelyard.core.reading.transcripts import Turns, read_transcript, transcript_in
+from steelyard.core.reading.transcripts import Turns, cell_text, read_transcript, transcript_in
 from steelyard.core.reading.votes import Side, majority
 from steelyard.core.rows import Message, Pair, Row
 
@@ -67,7 +67,7 @@ def _shared_fields(record: Fields, mapping: ReadOptions, position: str) -> dict[
 
 def _input_text(record: Fields, columns: Sequence[str]) -> str:
     cells = (lookup(record, name) for name in columns)
-    return "\n\n".join(filter(None, (_prompt_text(transcript_in(cell)) or as_text(cell) for cell in cells)))
+    return "\n\n".join(filter(None, (_prompt_text(transcript_in(cell)) or cell_text(cell) for cell in cells)))
 
 
 def _prompt_text(turns: Turns) -> str:
@@ -88,7 +88,7 @@ def _listed_turns(record: Fields, prompt_columns: Sequence[str], reply: Any) -> 
 def _exchange(asked: str, reply: Any, listed_turns: Turns = ()) -> tuple[str, str]:
     """The input and the output, where the output's cell may hold a message, several, or the whole conversation."""
     if not (turns := listed_turns or transcript_in(reply)):
-        return asked, as_text(reply)
+        return asked, cell_text(reply)
     if len(turns) > 1 and all(turn.role in ("assistant", "tool") for turn in turns):
         return asked, "\n".join(map(str, turns))
     last = max((at for at, turn in enumerate(turns) if turn.role == "assistant"), default=len(turns))

@@ -156,7 +156,7 @@ class Chooser:
         if role == "label":
             # A column with a doubtful name, such as 'feedback', is the label only if it holds labels.
             flat = not examples or not all(isinstance(value, dict) for value in examples)
-            return flat and (rank < 2 or (bool(examples) and all(map(could_be_label, examples))))
+            return flat and (rank < 2 or sum(map(could_be_label, examples)) > 0.8 * len(examples))
         if role == "rater" and any(isinstance(value, list) and dict in map(type, value) for value in examples):
             return False
         return role not in ("comment", "rater") or not any(isinstance(value, dict) for value in examples)

@@ -5,11 +5,11 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from steelyard.core.errors import InputError
-from steelyard.core.reading.cells import as_key, as_text, is_blank, lookup
+from steelyard.core.reading.cells import as_key, as_text, first, is_blank, lookup
 from steelyard.core.reading.columns import Chooser, Columns
 from steelyard.core.reading.exports import Export, Rating, ratings_export
 from steelyard.core.reading.formats import Part
-from steelyard.core.reading.labels import could_be_label
+from steelyard.core.reading.labels import could_be_label, read_score
 from steelyard.core.reading.names import side_flagged, tier
 from steelyard.core.reading.notes import Notes, listed
 from steelyard.core.reading.options import ReadOptions
@@ -37,17 +37,20 @@ def column_ratings(labels: Sequence[str], comments: Sequence[str], rater: str | 
 
 
 def _flagged(column: str, cell: Any) -> Any:
-    side = side_flagged(column)
-    return {"1": side, "true": side, "0": None, "false": None}.get(as_key(cell).lower(), cell)
+    """The side that `column` stands for if `cell` is 1 or true, and nothing if it is 0."""
+    mark = read_score(cell)
+    return side_flagged(column) if mark == 1 else cell if mark else None
 
 
 class NamedRatings:
     """Ratings that each have a name and an author. Those that people gave under one name are the label."""
 
-    def __init__(self, source_name: str, export: Export | None, id_column: str | None, notes: Notes) -> None:
-        self._source_name = source_name
+    def __init__(
+        self, name: str, export: Export | None, id_column: str | None, rater: str | None, notes: Notes
+    ) -> None:
+        self._source_name = name
         self._export = export
-        self._id_column = id_column
+        self._id_column, self._rater_column = id_column, rater
         self._notes = notes
         self._joined: dict[str, list[Rating]] = defaultdict(list)
         self._labels: set[_Kind] = set()
@@ -57,7 +60,8 @@ class NamedRatings:
         ratings, said = [], []
         for rating in self._of(record):
             if (rating.name, rating.by_person) in self._labels:
-                ratings.append(rating)
+                named = first(record, self._rater_column) if self._rater_column else None
+                ratings.append(rating if named is None else rating._replace(rater=named))
                 said.append(rating.comment)
             elif rating.by_person is not False and (rating.value is None or rating.name in self._comments):
                 said += [rating.value, rating.comment]

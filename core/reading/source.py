@@ -1,7 +1,6 @@
 """Opening data: find its columns and the scale of its labels, then stream its rows."""
 
 import os
-import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
@@ -11,23 +10,20 @@ from typing import Any, TypeVar
 
 from steelyard.core.errors import InputError
 from steelyard.core.reading.building import build_pair, build_row, check_has_text, grouped
-from steelyard.core.reading.cells import CellError, as_key, decoded, first, lookup
-from steelyard.core.reading.checks import FEWEST_ROWS, check_raters, check_text
+from steelyard.core.reading.cells import CellError, as_key, decoded, lookup
+from steelyard.core.reading.checks import check_text, checked_scale
 from steelyard.core.reading.columns import MAPPED_ROLES, TEXT_ROLES, Chooser, Columns, resolve
 from steelyard.core.reading.exports import Export, ratings_export, text_export
 from steelyard.core.reading.formats import open_parts
 from steelyard.core.reading.formats.parts import FIRST_LOOK, Entry, Part
 from steelyard.core.reading.labels import Scale, Written, written_labels
-from steelyard.core.reading.names import is_winner_first, tier
+from steelyard.core.reading.names import is_winner_first
 from steelyard.core.reading.notes import Notes, Tally, listed
 from steelyard.core.reading.options import ReadOptions
 from steelyard.core.reading.ratings import NamedRatings, RatingsOf, column_ratings
 from steelyard.core.reading.votes import Side, sides_meant
 from steelyard.core.rows import LabelKind, Pair, Row
 
-_PROSE = re.compile(
-    r"(?![\[{])(.*?[^\W\d]{2,} ){2}|.*[^\x00-\u2e7f]{4}", re.DOTALL
-)  # a few words, with or without spaces
 Built = TypeVar("Built")
 
 
@@ -113,13 +109,8 @@ class Source:
             rows = _each(entries, lambda entry, position: self._row(entry, position, Tally()))
         else:
             return ""
-        prose = [
-            name
-            for name in self._unused()
-            if name not in self.mapping.ignore and tier("comment", name) is None
-            if len({text for text in self._columns.examples[name] if isinstance(text, str) and _PROSE.match(text)}) > 2
-        ]
-        return check_text(self.name, rows, prose, bool(self._options.output), self.notes)
+        unused = {name: self._columns.examples[name] for name in self._unused() if name not in self.mapping.ignore}
+        return check_text(self.name, rows, unused, bool(self._options.output or self._options.messages), self.notes)
 
     def _text_and_labels(self, parts: list[Part]) -> tuple[list[Part], list[Part]]:
         """The files of text, and those of labels alone: a tool's, or any that `labels_file` names."""
@@ -171,12 +162,14 @@ class Source:
     def _read_labels(self) -> None:
         mapping, options = self.mapping, self._options
         if self._has_named_ratings():
-            ratings = NamedRatings(self.name, self._export, mapping.id, self.notes)
+            ratings = NamedRatings(self.name, self._export, mapping.id, options.rater, self.notes)
             if self._label_parts:
                 ratings.join(self._label_parts, map(self._text_of, self._entries()), options)
             wanted = [*options.label, *options.preferred]
             names = ratings.choose(map(self._text_of, self._entries()), wanted, options.comment)
             self.mapping = replace(mapping, preferred=names) if self.holds_pairs else replace(mapping, label=names)
+            if options.rater and self._export and not self._label_parts and not self._columns.find(options.rater):
+                self.notes.add(f"The raters are those that {self._export.tool} names, so `rater` is not needed.")
             self._ratings_of = ratings
         elif mapping.label or mapping.preferred or mapping.comment:
             self._ratings_of = column_ratings([*mapping.label, *mapping.preferred], mapping.comment, mapping.rater)
@@ -186,33 +179,23 @@ class Source:
     def _fit_scale(self) -> None:
         places: dict[Written, str] = {}  # where each label, as it is written, first appears
         by_name: dict[str, Counter[Written]] = defaultdict(Counter)
-        for place, (labels, _) in _each(
-            self._entries(), lambda entry, _: (entry.place, self._written(self._text_of(entry)))
-        ):
+        written = _each(self._entries(), lambda entry, _: (entry.place, self._written(self._text_of(entry))[0]))
+        for place, labels in written:
             for label, name, _ in labels:
                 places.setdefault(label, place)
                 by_name[name][label] += 1
-        counts = sum(by_name.values(), Counter[Written]())
         if self.holds_pairs:
-            self._sides = sides_meant(places, counts, self.mapping, self.notes)
-            return
-        if len(by_name) > 1:
-            check_raters(by_name, places, self.mapping, self.notes)
-        self._scale = Scale.fit(places, self.mapping)
-        self.label_kind = self._scale.kind
-        if len(set(self._scale.values.values())) == 1 and counts.total() >= FEWEST_ROWS:
-            self.notes.add(f"Every label in {listed(by_name)} is the same. If the ratings are elsewhere, give `label`.")
+            self._sides = sides_meant(places, sum(by_name.values(), Counter()), self.mapping, self.notes)
+        else:
+            self._scale = checked_scale(by_name, places, self.mapping, self.notes)
+            self.label_kind = self._scale.kind
 
     def _written(self, record: Mapping[str, Any]) -> tuple[list[tuple[Written, str, str]], str]:
         """Each label of a record with its name and rater, and the comment. Lists of labels and raters go in step."""
         ratings, comment = self._ratings_of(record) if self._ratings_of else ([], "")
         labels = []
         for rating in ratings:
-            raters = (
-                decoded(first(record, *self._options.columns("rater")) or rating.rater)
-                if self._export
-                else decoded(rating.rater)
-            )
+            raters = decoded(rating.rater)
             for at, label in written_labels(rating.value).items():
                 rater = lookup(raters, str(at)) if isinstance(raters, list) else raters
                 labels.append((label, rating.name, "" if rater is None else as_key(rater)))
@@ -237,15 +220,8 @@ class Source:
         label = sum(ratings) / len(ratings) if ratings else None
         if entry.row is not None:
             return grouped(replace(entry.row, label=label, id=entry.row.id or position))
-        row = build_row(
-            record,
-            self.mapping,
-            position,
-            label=label,
-            ratings=tuple(ratings) if len(ratings) > 1 else (),
-            raters=raters if any(raters) else (),
-            comment=comment,
-        )
+        each = {"ratings": tuple(ratings) if len(ratings) > 1 else (), "raters": raters if any(raters) else ()}
+        row = build_row(record, self.mapping, position, label=label, comment=comment, **each)
         if not (row.output or row.messages or row.scores):
             check_has_text(record, self.mapping)
             tally.count("An empty output is kept, as empty text", entry.place)
@@ -266,7 +242,7 @@ def _by_item(name: str, entries: Iterator[Entry], export: Export) -> Part:
     items: dict[str, Entry] = {}
     for place, fields, _ in entries:
         new = Entry(place, export.text(fields) | {"records": []})
-        items.setdefault(as_key(fields.get(export.item_id)), new).fields["records"].append(fields)
+        items.setdefault(as_key(lookup(fields, export.item_id)), new).fields["records"].append(fields)
     return Part(name, lambda: iter(items.values()))
 
 

@@ -199,6 +199,14 @@ def _block_body(block: Mapping[str, Any], *keys: str) -> str:
     )
 
 
+def cell_text(cell: Any) -> str:
+    """A cell that holds no turns. It may hold one message's blocks of text."""
+    blocks = decoded(cell)
+    if isinstance(blocks, list) and blocks and all(str(first(block, "type")).endswith("text") for block in blocks):
+        return _content_text(blocks)
+    return as_text(cell)
+
+
 def _content_text(body: Any) -> str:
     return "\n".join(_split(body)[0])
 

@@ -57,7 +57,7 @@ def sides_meant(
 def _codes(counts: Counter[str]) -> list[str]:
     """The numbers for a, b and a tie. Files count from 0 and from 1, and only a tie's rarity tells which."""
     if not counts["0"]:
-        return ["1", "2"] if any(re.fullmatch(r"2|1\.\d+", word) for word in counts) and not counts["3"] else []
+        return ["1", "2"] if any(re.fullmatch(r"2|1[.,]\d+", word) for word in counts) and not counts["3"] else []
     fits = (codes for codes in ("012", "120") if 0 < 2 * counts[codes[2]] <= min(counts[codes[0]], counts[codes[1]]))
     return list(next(fits, ""))
 
@@ -65,7 +65,7 @@ def _codes(counts: Counter[str]) -> list[str]:
 def _side(word: str, order: Sequence[str]) -> Side | None:
     """A word for a side, or a number between those of the two sides, which votes for the nearer."""
     try:
-        vote, a, b = map(float, (word, *order[:2]))
+        vote, a, b = map(float, (word.replace(",", "."), *order[:2]))
     except ValueError:
         return next((side for side, words in zip(_SIDES, _WORDS, strict=True) if re.fullmatch(words, word)), None)
     if not min(a, b) <= vote <= max(a, b):

@@ -92,6 +92,7 @@ def twice(value):
         (json.dumps("Open?"), json.dumps(TURNS[1]["content"])),
         ("Open?", json.dumps(TURNS)),
         ("", repr(TURNS)),
+        ("Open?", json.dumps([{"type": "text", "text": TURNS[1]["content"]}])),
     ],
 )
 def test_turns_in_a_cell_are_decoded_and_the_output_is_the_last_reply(tmp_path, asked, replied):
@@ -123,7 +124,12 @@ def test_sharegpt_calls_and_results():
 
 
 @pytest.mark.parametrize(
-    "extra", ['Shown,Reply,How good is it?\n"{""ImportId"":""a""}","{""ImportId"":""b""}",\n', ",,Response\n"]
+    "extra",
+    [
+        'Shown,Reply,How good is it?\n"{""ImportId"":""a""}","{""ImportId"":""b""}",\n',
+        ",,Response\n",
+        "Prompt,Response,How good?\n",
+    ],
 )
 def test_a_surveys_extra_header_rows_are_skipped(tmp_path, extra):
     (tmp_path / "a.csv").write_text(f"prompt,response,rating\n{extra}q,a,4\nr,b,2\n")
@@ -179,6 +185,7 @@ def test_outputs_that_are_all_alike_can_be_scored_and_not_learned_from(output):
     [
         (shops(output=lambda i: json.dumps({"reply": i})), "outputs are JSON.*`output`"),
         (shops(output=str, label=lambda i: 3), "Every label.*`label`"),
+        (shops(output=str, label=lambda i: i % 5 + 1 if i else 44), "row 1: the label 44 is far"),
         (shops(a=str, b=hex, winner=lambda i: "a" if i else "tie"), "No vote prefers b.*`label_order`"),
     ],
 )

@@ -177,6 +177,11 @@ def test_excel_finds_the_sheet_and_fills_merged_cells(workbook):
     assert rated(path) == [("q", "a", 1), ("q", "42", 5)]
 
 
+def test_excel_keeps_whole_numbers_whole(workbook):
+    (record,) = open_rows(workbook(Data=[["id", "output", "note"], [7, 1200, None]]))
+    assert repr(record.fields) == "{'id': 7, 'output': 1200, 'note': None}"
+
+
 def test_excel_with_two_tables_needs_a_flag(workbook):
     path = workbook(Ann=[["input", "output"], ["q", "a"]], Bo=[["input", "output"], ["q", "b"]])
     with pytest.raises(InputError, match=r"'Ann', 'Bo'.*`sheet`"):

@@ -32,6 +32,11 @@ def test_exports_name_their_raters(name, ending):
     assert rater.endswith(ending)
 
 
+def test_a_named_column_overrides_an_exports_raters():
+    tasks = [task | {"who": "ann"} for task in json.loads((EXPORTS / "label_studio.json").read_bytes())]
+    assert read_table(tasks, ReadOptions(rater="who")).rows[0].raters == ("ann",)
+
+
 def test_raters_of_a_labels_file(tmp_path):
     (tmp_path / "labels.csv").write_text("id,rating,who\n1,5,ann\n1,2,bo\n")
     options = ReadOptions(labels_file=tmp_path / "labels.csv", rater="who")
@@ -61,4 +66,6 @@ def test_mechanical_turk_is_one_row_a_hit_without_rejected_work(answer):
     for options in (ReadOptions(), ReadOptions(label="Answer.quality", rater="WorkerId")):
         (row,) = read_table(batch, options).rows
         assert (row.input, row.output, row.ratings, row.raters) == ("q", "a", (2, 5), ("W0", "W2"))
+    shouted = [{name.upper() if "task" not in name else name: cell for name, cell in line.items()} for line in batch]
+    assert read_table(shouted).rows == [row]
     assert [record.fields for record in open_rows(batch, labels=False)] == batch

@@ -29,9 +29,14 @@ LABEL_STUDIO = Export(
 )
 
 
+def _turk_columns(record: Fields, kind: str) -> dict[str, Any]:
+    start = len(kind) + 1
+    return {f"{kind}.{key[start:]}": cell for key, cell in record.items() if re.match(f"(?i){kind}[._ ]", key)}
+
+
 def _turk_answers(assignment: Fields) -> Iterator[tuple[str, Any]]:
     """A form's radio buttons come as a true or false for each choice, in columns or in one cell of JSON."""
-    answers = {key: cell for key, cell in assignment.items() if key.startswith("Answer.")}
+    answers = _turk_columns(assignment, "Answer")
     if form := object_at(answers, "Answer.taskAnswers.0"):
         answers = {f"Answer.{key}": value for key, value in form.items()}
     for name, value in answers.items():
@@ -46,12 +51,12 @@ def _turk_answers(assignment: Fields) -> Iterator[tuple[str, Any]]:
 
 MECHANICAL_TURK = Export(
     "Mechanical Turk",
-    lambda record: "HITId" in record and any(key.startswith("Answer.") for key in record),
-    lambda record: {key: cell for key, cell in record.items() if key.startswith(("Input.", "HITId"))},
+    lambda record: has(record, "HITId") and bool(_turk_columns(record, "Answer")),
+    lambda record: _turk_columns(record, "Input") | {"HITId": first(record, "HITId")},
     lambda hit: [
-        Rating(name, value, rater=first(assignment, "WorkerId"))
+        Rating(name, value, rater=first(assignment, "WorkerId", "workerid"))
         for assignment in hit["records"]
-        if as_text(first(assignment, "AssignmentStatus")).lower() != "rejected"
+        if as_text(first(assignment, "AssignmentStatus", "assignmentstatus")).lower() != "rejected"
         for name, value in _turk_answers(assignment)
     ],
     item_id="HITId",

@@ -18,7 +18,7 @@ HEADER_SEARCH = 30
 _SUMMARY = re.compile(r"(grand )?(totals?|sum|average|avg|mean|summe|gesamt|mittelwert|moyenne):?", re.IGNORECASE)
 _FIGURE = re.compile(r"[-+\d.,% ]*")
 _UNIT = re.compile(r"\([^()]{1,20}\)|-|(Open-Ended )?Response")  # under the header: (1-5), or SurveyMonkey's words
-_IMPORT_ID = re.compile(r"""\{\s*["']ImportId["']""")  # in the last of the rows that Qualtrics puts under the header
+_IMPORT_ID = re.compile(r"""\{\s*["']ImportId["']""")
 _DECORATION = re.compile(r"```\w*|:?-{3,}:?")  # a code fence, or the rule under a Markdown table's header
 
 
@@ -82,8 +82,8 @@ def grid_entries(
     names = unique_names(header)
     unnamed = [column for column, cell in zip(names, header, strict=True) if not filled([cell])]
     unused = [column for column in unnamed if all(_lacks(cells, names.index(column)) for _, cells in top[at:])]
-    start = next(
-        (i + 1 for i, (_, cells) in enumerate(top[: at + 3]) if i > at and _IMPORT_ID.match(filled(cells)[0])), at + 1
+    start = max(
+        (i + 1 for i in range(at + 1, min(at + 3, len(top))) if _is_survey_header(top[i][1], header)), default=at + 1
     )
     if start > at + 1:
         notes.add(f"{name}: the survey's extra header rows, up to {unit} {top[start - 1][0]}, are skipped.")
@@ -108,6 +108,14 @@ def grid_entries(
                     del fields[column]
             yield Entry(place, fields)
     tally.report(notes)
+
+
+def _is_survey_header(cells: Sequence[Any], header: Sequence[Any]) -> bool:
+    """Qualtrics follows the header with each question's wording, which mostly repeats it, and then its own ids."""
+    repeats = sum(
+        plain_name(str(cell)) == plain_name(str(name)) for cell, name in zip(cells, header, strict=False) if cell
+    )
+    return bool(_IMPORT_ID.match(filled(cells)[0])) or (repeats > max(1, len(header) / 2) and cells != header)
 
 
 def _lacks(cells: Sequence[Any], position: int) -> bool:
