@@ -8,7 +8,7 @@ from typing import Any
 
 from steelyard.core.errors import InputError, SteelyardError
 from steelyard.core.files import check_writable, write_lines
-from steelyard.core.pair_file import read_lines
+from steelyard.core.journal import read_lines
 from steelyard.labelling.display import displayed
 from steelyard.labelling.questions import Question
 from steelyard.labelling.scales import choices, is_on_scale, open_range

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from steelyard.core.reading.cells import ABSENT, CellError, as_key, as_passages, as_text, decoded, lookup
+from steelyard.core.reading.cells import ABSENT, CellError, as_key, as_passages, as_text, decoded, is_prose, lookup
 from steelyard.core.reading.labels import read_score
 from steelyard.core.reading.names import is_winner_first
 from steelyard.core.reading.notes import listed
@@ -40,11 +40,14 @@ def build_row(record: Fields, mapping: ReadOptions, position: str, **labelled: A
     if mapping.messages and (turns := read_transcript(lookup(record, mapping.messages))):
         row = _conversation_row(record, mapping, turns, reply, rest)
         return grouped(row) if position else row
-    if not position and isinstance(reply, str):  # straight from a model, which must not hide text from its judge
-        return Row(input=_input_text(record, mapping.input), output=as_text(reply), **rest)
-    if len(turns := _listed_turns(record, mapping.input, reply)) > 2:
+    asked = _input_text(record, mapping.input)
+    # A string with no position is straight from a model, which must not be able to hide text from its judge in JSON.
+    if is_prose(reply) or (not position and isinstance(reply, str)):
+        replied = as_text(reply)
+    elif len(turns := _listed_turns(record, mapping.input, reply)) > 2:
         return grouped(Row.from_messages(turns, last_reply=mapping.last_reply, **rest))
-    asked, replied = _exchange(_input_text(record, mapping.input), reply, turns)
+    else:
+        asked, replied = _exchange(asked, reply, turns)
     if position and not rest.get("group"):
         rest["group"] = default_group(asked, rest.get("context", ""), replied, rest["id"])
     return Row(input=asked, output=replied, **rest)
@@ -66,8 +69,11 @@ def _shared_fields(record: Fields, mapping: ReadOptions, position: str) -> dict[
 
 
 def _input_text(record: Fields, columns: Sequence[str]) -> str:
-    cells = (lookup(record, name) for name in columns)
-    return "\n\n".join(filter(None, (_prompt_text(transcript_in(cell)) or cell_text(cell) for cell in cells)))
+    cells = [lookup(record, name) for name in columns]
+    texts = [
+        as_text(cell) if is_prose(cell) else _prompt_text(transcript_in(cell)) or cell_text(cell) for cell in cells
+    ]
+    return "\n\n".join(filter(None, texts))
 
 
 def _prompt_text(turns: Turns) -> str:

@@ -40,6 +40,11 @@ def is_blank(value: Any) -> bool:
     return value is None or value is ABSENT or type(value).__name__ in ("NAType", "NaTType")
 
 
+def is_prose(value: Any) -> bool:
+    """Text that cannot be JSON or a conversation. Most cells are, and this spares them the search."""
+    return isinstance(value, str) and value[:1].isalnum()
+
+
 def native(value: Any) -> Any:
     """NumPy values and SDK objects as the lists, numbers and dicts that they hold."""
     if hasattr(value, "tolist"):

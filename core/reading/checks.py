@@ -30,7 +30,7 @@ def check_text(
             notes.add(f"The {role}s are JSON. To judge one field, give `{role}` a path such as column.key.")
     if len(top) < _FEWEST or top[0].scores or any(_said(row) != _said(top[0]) for row in chain(top, rows)):
         return ""
-    prose = [column for column, cells in unused.items() if tier("comment", column) is None and _is_prose(cells)]
+    prose = [column for column, cells in unused.items() if tier("comment", column) is None and _holds_text(cells)]
     where = listed(prose or unused) or "another column"
     problem = (
         f"Every output of {name} is {listed(_said(top[0])) or 'empty'}. If they are in {where}, name it with `output`."
@@ -45,7 +45,7 @@ def _said(row: Row) -> list[str]:
     return [text for text in (row.output.strip(), *(str(c) for turn in row.messages for c in turn.tool_calls)) if text]
 
 
-def _is_prose(cells: Sequence[Any]) -> bool:
+def _holds_text(cells: Sequence[Any]) -> bool:
     return len({cell for cell in cells if isinstance(cell, str) and _PROSE.match(cell[:200])}) > 2
 
 
@@ -61,7 +61,7 @@ def checked_scale(
         if len(set(scale.values.values())) == 1:
             notes.add(f"Every label in {listed(by_name)} is the same. If the ratings are elsewhere, give `label`.")
         elif counts[odd] == 1 and abs(scale.values[odd]) > 4 * max(1, abs(scale.values[others[0]])):
-            notes.add(f"{places[odd]}: the label {plain_word(odd)} is far from all the others. Check that it is no slip.")
+            notes.add(f"{places[odd]}: the label {plain_word(odd)} is far from the others. Is it a typing error?")
     return scale
 
 

@@ -9,7 +9,7 @@ from decimal import Decimal
 from typing import Any, NamedTuple
 
 from steelyard.core.errors import InputError
-from steelyard.core.reading.cells import CellError, decoded, is_blank
+from steelyard.core.reading.cells import CellError, decoded, is_blank, is_prose
 from steelyard.core.reading.notes import listed
 from steelyard.core.reading.options import ReadOptions
 from steelyard.core.rows import LabelKind
@@ -56,8 +56,8 @@ class _Number(NamedTuple):
 
 def written_labels(cell: Any) -> dict[int, Written]:
     """The labels in a cell, by position: none, one, or a list with one for each rater."""
-    if isinstance(cell, str) and cell[:1].isalnum():
-        return {0: cell}
+    if is_prose(cell) or type(cell) is int:
+        return {0: _written(cell)}
     value = decoded(cell)
     items = value if isinstance(value, list | tuple) else [value]
     return {at: _written(item) for at, item in enumerate(items) if not is_blank(item)}

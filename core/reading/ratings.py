@@ -29,9 +29,11 @@ def column_ratings(labels: Sequence[str], comments: Sequence[str], rater: str | 
 
     def rate(record: Fields) -> tuple[list[Rating], str]:
         comment = _comments(lookup(record, name) for name in comments) if comments else ""
-        who = [lookup(record, rater)] * len(labels) if rater else labels if len(labels) > 1 else [None]
-        cells = (_flagged(name, lookup(record, name)) if are_flags else lookup(record, name) for name in labels)
-        return [Rating(name, cell, rater=one) for name, cell, one in zip(labels, cells, who, strict=False)], comment
+        ratings = []
+        for name in labels:
+            cell = _flagged(name, lookup(record, name)) if are_flags else lookup(record, name)
+            ratings.append(Rating(name, cell, rater=lookup(record, rater) if rater else name if labels[1:] else None))
+        return ratings, comment
 
     return rate
 

@@ -192,10 +192,12 @@ class Source:
 
     def _written(self, record: Mapping[str, Any]) -> tuple[list[tuple[Written, str, str]], str]:
         """Each label of a record with its name and rater, and the comment. Lists of labels and raters go in step."""
-        ratings, comment = self._ratings_of(record) if self._ratings_of else ([], "")
+        if not self._ratings_of:
+            return [], ""
+        ratings, comment = self._ratings_of(record)
         labels = []
         for rating in ratings:
-            raters = decoded(rating.rater)
+            raters = None if rating.rater is None else decoded(rating.rater)
             for at, label in written_labels(rating.value).items():
                 rater = lookup(raters, str(at)) if isinstance(raters, list) else raters
                 labels.append((label, rating.name, "" if rater is None else as_key(rater)))
