@@ -38,6 +38,7 @@ def audit(
     price: tuple[float, float] | None = None,
     timeout: float | None = None,
     reasoning_effort: str | None = None,
+    batch: bool = False,
     **columns: Unpack[ColumnOptions],
 ) -> Findings:
     """Measure how often each judge gives the better side of a pair the higher score.
@@ -63,6 +64,7 @@ def audit(
         price: Dollars per million prompt and completion tokens, if litellm does not list them.
         timeout: Seconds to wait for a reply.
         reasoning_effort: How long a reasoning model may think, from "none" to "xhigh".
+        batch: Use OpenAI's or Anthropic's batch API: half the price, and up to a day's wait.
         **columns: Which columns hold what, such as `a`, `b`, `preferred` and `group`.
 
     Returns:

@@ -7,7 +7,15 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from steelyard.cli.data_options import data_options
-from steelyard.cli.lm_options import accounting, dry_run_option, emit_estimate, lm_options, role_option, text_or_file
+from steelyard.cli.lm_options import (
+    accounting,
+    batch_option,
+    dry_run_option,
+    emit_estimate,
+    lm_options,
+    role_option,
+    text_or_file,
+)
 from steelyard.cli.output import emit, json_option, table
 from steelyard.core.errors import InputError
 from steelyard.core.files import check_writable
@@ -36,6 +44,7 @@ if TYPE_CHECKING:
 @click.option("--compile", type=click.Choice(["mipro", "gepa"]), help="Compile each chat model, and audit both forms.")
 @click.option("--seed", type=int, metavar="N", help="For resampling and compiling (0).")
 @lm_options
+@batch_option
 @role_option("proposer", "writes instructions for --compile, else the judge itself")
 @data_options
 @dry_run_option

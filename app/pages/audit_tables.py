@@ -82,7 +82,9 @@ def tables(findings: Findings, *, brief: bool = False) -> Iterator[Table]:
             for t in tests
         ]
         note = "The p-values are corrected for the number of comparisons (Holm). The intervals are not."
-        yield Table("tests", "Paired tests", ("Comparison", "Lead in points", "p"), rows, note)
+        yield Table(
+            "tests", "Paired tests", ("Comparison", "Lead in points (uncorrected interval)", "Corrected p"), rows, note
+        )
 
 
 def _slices(findings: Findings, by: str, names: Sequence[str]) -> Table:

@@ -9,7 +9,7 @@ from typing import Any
 from steelyard.core.errors import InputError, SteelyardError
 from steelyard.core.lm.connect import ModelChoice
 from steelyard.core.lm.options import LMOptions
-from steelyard.core.lm.scheduled import ScheduledLM
+from steelyard.core.lm.scheduled import ScheduledLM, replicate
 from steelyard.core.lm.usage import Usage
 from steelyard.core.reading import ReadOptions
 from steelyard.core.wording import several
@@ -79,13 +79,15 @@ class Auditor:
         return self.scheduler.usage
 
     def estimate(self) -> Usage:
-        """What `run` would spend with an empty store."""
+        """What `run` would spend beyond what the store holds."""
         total, settings = Usage(), self.settings
         cases = compile_judges.unseen_cases(self.cases, settings.seed) if settings.compile else self.cases
-        for judge in [*self.judges, *(student for student, _ in self._to_compile)]:
+        for judge in self.judges:
             total.add(judge.estimate(cases, settings.runs))
         for student, writer in self._to_compile:
             assert settings.compile
+            with replicate("compiled"):
+                total.add(student.estimate(cases, settings.runs))
             total.add(compile_judges.estimate_compiling(student, self.cases, settings.compile, writer, settings.seed))
         return total
 

@@ -9,7 +9,7 @@ from pydantic import TypeAdapter, ValidationError
 
 from steelyard.core.errors import InputError
 from steelyard.core.lm.backend import estimate_tokens
-from steelyard.core.lm.scheduled import ScheduledLM
+from steelyard.core.lm.scheduled import ScheduledLM, replicate
 from steelyard.core.lm.usage import Usage
 from steelyard.optimizers.audit.figures import TIE
 from steelyard.optimizers.audit.judges import ModelJudge
@@ -81,8 +81,8 @@ def estimate_compiling(
     """The search alone, roughly: its length depends on what it finds. The audit pays for the unseen pairs."""
     train, validation, _ = _split(cases, seed)
     usage, rounds = Usage(), search.DEFAULT_ROUNDS
-    for _ in range(rounds):
-        usage.add(student.estimate(validation, 1))
+    with replicate("new prompt"):  # the store holds no reply to a prompt that is not yet written
+        usage.add(student.estimate(validation, 1).scaled(rounds))
     shown = search.EXAMPLES_PER_SUMMARY * sum(estimate_tokens(repr(_sides(case))) for case in train) // len(train)
     summaries = min(_MOST_SUMMARIES, len(train) // search.EXAMPLES_PER_SUMMARY) + 1
     calls = rounds + summaries if optimizer == "mipro" else rounds

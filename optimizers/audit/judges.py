@@ -3,7 +3,8 @@
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
-from itertools import chain, groupby
+from functools import partial
+from itertools import chain, groupby, product
 
 from steelyard.core.errors import InputError
 from steelyard.core.lm.scheduled import ScheduledLM
@@ -14,6 +15,7 @@ from steelyard.metric_bank.catalog import unmet_need
 from steelyard.metric_bank.protocol import Metric, Score
 from steelyard.optimizers.audit.pairs import Case, fingerprint
 from steelyard.programs.judging.items import without_cut_sizes
+from steelyard.programs.judging.judges import Judge
 from steelyard.programs.judging.modes import PROBED_ROWS, find_mode
 from steelyard.programs.judging.pair_judge import PairJudge
 from steelyard.programs.judging.prompts import EXPECTED
@@ -63,13 +65,7 @@ class ModelJudge(AuditedJudge):
             self.mode_is_known = True
 
     def estimate(self, cases: Sequence[Case], runs: int | None) -> Usage:
-        usage = Usage()
-        for criterion, rows in _distinct_sides(cases, by_criterion=True):
-            judge = self.program.on(criterion)
-            for row in rows:
-                usage.add(
-                    Usage.of_call(*judge.estimate(self.program.shown(row)), self.lm.info.price, self.run_count(runs))
-                )
+        usage = self.lm.estimate(self._calls(cases, runs))
         if not self.mode_is_known and self.program.mode == EXPECTED:
             usage.add(Usage.of_call(*self.program.on(None).estimate(Row()), self.lm.info.price))
         return usage
@@ -81,7 +77,21 @@ class ModelJudge(AuditedJudge):
                 yield verdict.scores[judge.names[0]]
 
         self._warn_of_cuts(cases)
+        self.lm.prefetch(lambda: [call() for call, _ in self._calls(cases, runs)])  # one batch for all runs
         return _repeated(self, cases, runs, score, by_criterion=True)
+
+    def _calls(self, cases: Sequence[Case], runs: int | None) -> Iterator[tuple[Callable[[], None], int]]:
+        """Every call of every run, with the tokens that its reply is likely to take."""
+
+        def call(judge: Judge, row: Row, number: int) -> None:
+            with _as_repeat(self.lm, number):
+                judge.judge(row)
+
+        for criterion, rows in _distinct_sides(cases, by_criterion=True):
+            judge = self.program.on(criterion)
+            _, reply_tokens = judge.estimate(Row())
+            for row, number in product(map(self.program.shown, rows), range(self.run_count(runs))):
+                yield partial(call, judge, row, number), reply_tokens
 
     def _warn_of_cuts(self, cases: Sequence[Case]) -> None:
         judge, blind, shortened = self.program.on(None), 0, 0

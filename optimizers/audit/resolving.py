@@ -10,8 +10,9 @@ from typing import Any, get_args
 import dspy
 
 from steelyard.core.errors import InputError
-from steelyard.core.lm.connect import ModelChoice, connect, model_name
-from steelyard.core.lm.options import LMOptions
+from steelyard.core.lm.connect import ModelChoice, model_name
+from steelyard.core.lm.endpoints import public_endpoint, split_endpoint
+from steelyard.core.lm.options import Connector, LMOptions
 from steelyard.core.lm.scheduled import ScheduledLM
 from steelyard.core.lm.scheduler import Scheduler
 from steelyard.core.user_code import import_object
@@ -41,7 +42,7 @@ class JudgeResolver:
     ) -> None:
         self.options, self.scheduler, self.cases = options, scheduler, cases
         self.task, self.tool_chars = task, tool_chars
-        self._endpoint_owner = _provider(options.lm) if options.lm is not None else None
+        self._connector = Connector(options, scheduler)
 
     def resolve(self, judges: Any) -> list[AuditedJudge]:
         """`judges` is one judge, a list of them, or a mapping from name to judge."""
@@ -57,21 +58,8 @@ class JudgeResolver:
             raise InputError(f"Two judges are named {repeated[0]!r}. Drop one, or name it by writing NAME=JUDGE.")
         return resolved
 
-    def connect(self, model: ModelChoice, recorded_endpoint: str | None = None) -> ScheduledLM:
-        given = self._api_base(model)
-        trusted = bool(given) or recorded_endpoint is None
-        lm = connect(
-            model, self.scheduler, api_base=given or recorded_endpoint, price=self.options.price, trusted=trusted
-        )
-        if lm is None:
-            raise InputError("'none' is not a model. Name one, or audit a judge that needs none, such as length.")
-        return lm
-
-    def _api_base(self, model: ModelChoice) -> str | None:
-        """The endpoint belongs to the first hosted model's provider, so that no other provider's key is sent there."""
-        provider = _provider(model)
-        self._endpoint_owner = self._endpoint_owner or provider
-        return self.options.api_base if provider and provider == self._endpoint_owner else None
+    def connect(self, model: ModelChoice) -> ScheduledLM:
+        return _required(self._connector.named(model))
 
     def _resolve(self, judge: Any, name: str) -> Sequence[AuditedJudge]:
         if isinstance(judge, str | Path):
@@ -92,6 +80,9 @@ class JudgeResolver:
     def _from_text(self, text: str, name: str) -> Sequence[AuditedJudge]:
         if text.startswith(recorded.PREFIX):
             return recorded.recorded_judges(text.removeprefix(recorded.PREFIX), name, self.cases)
+        model, url = split_endpoint(text)
+        if url:  # which may hold a password, and so cannot be the name
+            return [self._model(text, name or f"{model}@{public_endpoint(url)}")]
         name, path = name or text, Path(text).expanduser()
         bank = {card.name.lower(): card.name for card in registry.cards()}
         base, at, checkpoint = text.partition("@")
@@ -122,7 +113,7 @@ class JudgeResolver:
         return ModelJudge(
             name=name,
             kind="compiled LM",
-            lm=lm or self.connect(saved.model, saved.endpoint),
+            lm=lm or _required(self._connector.saved(saved.model, saved.endpoint)),
             program=saved.program(),
             mode_is_known=True,
             scale=(0.0, 1.0),
@@ -130,15 +121,20 @@ class JudgeResolver:
         )
 
     def _learned(self, metric: LearnedMetric, name: str) -> LearnedJudge:
-        own = metric.options
-        model = own.lm or metric.data.judge_model
-        api_base = self._api_base(model) if model and metric.data.panels and not own.api_base else None
-        copy = metric.spending_from(self.scheduler, api_base, self.options.price)
+        copy = metric.spending_from(self.scheduler, self._api_base_for(metric), self.options.price)
         judge = LearnedJudge(name=name, kind="learned metric", lm=copy.judge_lm(), metric=copy)
         if metric.agreement is None:
             judge.kind = "rubric, not checked against people"
             judge.warnings.append(f"{name} was made without labels, so it is not checked against people.")
         return judge
+
+    def _api_base_for(self, metric: LearnedMetric) -> str | None:
+        """The run's endpoint, if the connector would send this metric's judge there."""
+        given, own, data = self.options.api_base, metric.options, metric.data
+        if not (given and data.panels and data.judge_model) or own.api_base:
+            return None
+        lm = self._connector.named(own.lm) if own.lm else self._connector.saved(data.judge_model, data.judge_endpoint)
+        return given if lm and lm.info.endpoint == public_endpoint(given) else None
 
     def _bank_metric(self, bank_name: str, name: str) -> MetricJudge:
         if cause := registry.obstacle(registry.find_card(bank_name)):
@@ -174,7 +170,7 @@ def _split_name(judge: Any) -> tuple[str, Any]:
     return (found[1].strip(), found[2].strip()) if found else ("", judge)
 
 
-def _provider(model: ModelChoice) -> str | None:
-    """None for what has no use for `api_base`."""
-    provider = model_name(model).partition("/")[0]
-    return provider if isinstance(model, str) and provider not in ("local", "none") else None
+def _required(lm: ScheduledLM | None) -> ScheduledLM:
+    if lm is None:
+        raise InputError("'none' is not a model. Name one, or audit a judge that needs none, such as length.")
+    return lm

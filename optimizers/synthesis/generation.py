@@ -61,7 +61,8 @@ class Meter:
                 for model, replies in tracker.usage_data.items():
                     for reply in replies:
                         tokens = reply.get("prompt_tokens") or 0, reply.get("completion_tokens") or 0
-                        self._usage[name].add(Usage.of_call(*tokens, self._prices.get(model)))
+                        price = self._prices.get(model)
+                        self._usage[name].add(Usage(1, *tokens, cost=price.of(*tokens) if price else None))
 
     def take(self) -> dict[str, dict[str, Any]]:
         """What was used since the last time."""

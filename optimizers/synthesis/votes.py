@@ -1,12 +1,11 @@
 """How often people agree with the steering's label, before and after each stage of the filter."""
 
+import math
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
-
-from scipy.stats import binomtest
 
 from steelyard.core.errors import InputError
 from steelyard.core.pair_file import PairRecord, read_pair_file
@@ -14,6 +13,7 @@ from steelyard.core.reading import ReadOptions
 from steelyard.core.reading.cells import as_key, decoded, is_blank, plain_name
 from steelyard.core.reading.formats import open_parts
 from steelyard.core.reading.notes import Notes, listed
+from steelyard.core.stats.intervals import wilson
 from steelyard.optimizers.synthesis.files import KEPT, beside
 from steelyard.optimizers.synthesis.generation import IDENTICAL, LEAKED, rejected_by
 
@@ -74,8 +74,8 @@ def _agreement(stage: str, voted: Sequence[Voted]) -> StageAgreement:
     if not voted:
         return StageAgreement(stage, 0, 0, None, None, None)
     agreed = sum(vote.majority == vote.label for vote in voted)
-    low, high = binomtest(agreed, len(voted)).proportion_ci(method="wilson")
-    return StageAgreement(stage, agreed, len(voted), agreed / len(voted), float(low), float(high))
+    share = agreed / len(voted)
+    return StageAgreement(stage, agreed, len(voted), share, *wilson(share, len(voted), math.inf))
 
 
 def _rows(votes: Any) -> Iterator[tuple[str, dict[str, Any]]]:

@@ -145,6 +145,7 @@ def test_the_estimate_is_within_30_percent_and_cost_is_per_judge(provider):
     estimate = Auditor(PAIRS, judges, **options).estimate()
     assert provider.stats["calls"] == 0
     found = steelyard.audit(PAIRS, judges, **options)
+    assert Auditor(PAIRS, judges, **options).estimate().calls <= 2  # each model's trial call
     for name in ("calls", "prompt_tokens", "completion_tokens", "cost"):
         assert getattr(estimate, name) == pytest.approx(getattr(found.usage, name), rel=0.3), name
     costs = [judge.cost_per_1000_pairs for judge in found.judges]
@@ -189,6 +190,11 @@ def test_the_endpoint_goes_to_one_provider_only(provider, monkeypatch):
     monkeypatch.setenv("ANTHROPIC_API_KEY", "not-a-real-key")
     judges = Auditor(PAIRS, [MODEL, "anthropic/claude-haiku-4-5"], api_base=provider.url).judges
     assert [judge.lm.info.endpoint for judge in judges] == [provider.url, None]
+
+
+def test_a_judge_may_have_an_endpoint_of_its_own_whose_secret_is_not_its_name(provider):
+    found = steelyard.audit(PAIRS[:2], f"{MODEL}@{provider.url.replace('//', '//me:hunter2@')}", runs=1)
+    assert (found.judges[0].accuracy.value, "hunter2" in json.dumps(found.to_dict())) == (1, False)
 
 
 def test_saved_scores_audit_again_to_the_same_figures(provider, tmp_path):
