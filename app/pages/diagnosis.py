@@ -15,7 +15,7 @@ def headline(found: Diagnosis) -> str:
         return "No failure recurs among the low-scoring rows." if found.low_rows else "No row scores low."
     first = found.modes[0]
     return (
-        f"Fix {first.name} first: it is behind {first.share:.0%} of the low-scoring rows, "
+        f"Fix “{first.name}” first: it is behind {first.share:.0%} of the low-scoring rows, "
         f"and fixing it would raise the mean by about {first.regain:.2g}."
     )
 
@@ -50,7 +50,7 @@ def on_slices(found: Diagnosis) -> str:
 def slice_cells(one: Slice) -> list[str]:
     gap = one.against_rest
     return [
-        f"{one.column} = {shorten(one.value, 40)}",
+        f"{one.column} = {shorten(one.value, 80)}",
         f"{one.n:,}" + (f" (+{one.unscored:,} unscored)" if one.unscored else ""),
         f"{one.mean:.3g} ({one.low:.3g} to {one.high:.3g})",
         f"{gap.difference:+.2g} ({gap.low:+.2g} to {gap.high:+.2g})" if gap else "too few inputs",

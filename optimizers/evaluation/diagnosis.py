@@ -131,7 +131,7 @@ class _ModeCounter:
             said = f"{name} lowered the score most."
             if card := metric.data.cards.get(name):
                 direction = "high" if metric.weights.get(name, 0) < 0 else "low"
-                said = f"Too {direction} on: {card.description}"
+                said = f"This part was too {direction}. {card.description}"
             found.append(self._mode(name, said, places, self._low, len(self._low), self._log.lowest(name)))
         return found
 
@@ -182,7 +182,7 @@ def _trend(log: ScoreLog, column: str, scores: Floats, clusters: Ints) -> Trend:
     drifted, like_labelled = {}, None
     if log.metric.agreement is not None:
         # A part's contribution over its weight is its distance from the labelled rows' mean, in their deviations.
-        newest = np.nan_to_num(np.array(log.parts, dtype=float)[known][times >= times.quantile(1 - NEWEST)])
+        newest = np.nan_to_num(np.reshape(log.parts, (len(scores), -1))[known][times >= times.quantile(1 - NEWEST)])
         for name, values in zip(log.metric.weights, newest.T, strict=True):
             distance = values / (weights.terms[name].weight or np.inf)
             if abs(distance.mean()) - 2 * distance.std() / np.sqrt(len(distance)) > DRIFTED:

@@ -2,6 +2,7 @@
 
 import heapq
 import random
+from array import array
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -38,7 +39,7 @@ class ScoreLog:
         self._groups: dict[str, int] = {}
         self.scores: list[float | None] = []
         self.clusters: list[int] = []
-        self.parts: list[tuple[float | None, ...]] = []
+        self.parts = array("f")  # each row's contributions in the order of the weights, row after row
         self.cells: dict[str, list[str]] = {column: [] for column in columns}
         self.first_error = ""
         self.broke: dict[int, str] = {}  # the first check that each low row broke, by its place
@@ -50,7 +51,7 @@ class ScoreLog:
         place = len(self.scores)
         self.scores.append(result.score)
         self.clusters.append(self._groups.setdefault(record.row.group, len(self._groups)))
-        self.parts.append(tuple(map(result.parts.get, self._names)))
+        self.parts.extend([result.parts.get(name) or 0.0 for name in self._names])
         for column, cells in self.cells.items():
             cells.append(cell(record.fields, column))
         if result.score is None:

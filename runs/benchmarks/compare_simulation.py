@@ -91,6 +91,11 @@ def diagnoses(metric: steelyard.LearnedMetric, scored: pd.DataFrame, rng: np.ran
     yield "a slice that is 1 SD weaker is found", weak in diagnose(shuffled.assign(score=lowered))[0]
 
 
+def show(title: str, figures: list[tuple[str, float]]) -> None:
+    table = pd.DataFrame(figures, columns=[title, "value"]).astype({"value": float})
+    print(table.groupby(title, sort=False)["value"].mean().round(3).to_string(), flush=True)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("rated", type=Path)
@@ -105,7 +110,7 @@ def main() -> None:
     train, unseen = split_by_group(rows, 80, 0)
     task, columns = args.task.read_text(encoding="utf-8"), list(next(iter(judged.values()), {}))
     metric = steelyard.learn(train, task, "none", score_columns=columns, model_seconds=0)
-    figures = list(against_people(metric, unseen))
+    show(f"{args.rated.stem}, {len(unseen)} unseen rows", list(against_people(metric, unseen)))
 
     if args.trials:
         scored = pd.DataFrame(unseen).join(metric.score(unseen).drop(columns="id"))
@@ -115,11 +120,12 @@ def main() -> None:
         # Trials would score the same texts again and again, so they use a metric that hands back the recorded score.
         recorded = [{**row, "label": row["recorded"]} for row in as_rows(scores.ravel())]
         replay = steelyard.learn(recorded, task, "none", score_columns="recorded", model_seconds=0, check_rows=0)
-        for rng in np.random.default_rng(0).spawn(args.trials):
+        figures: list[tuple[str, float]] = []
+        for done, rng in enumerate(np.random.default_rng(0).spawn(args.trials), 1):
             figures += [*comparisons(replay, scores, labels, rng), *rankings(replay, scores, rng)]
             figures += diagnoses(metric, scored, rng)
-    table = pd.DataFrame(figures, columns=["figure", "value"]).astype({"value": float})
-    print(table.groupby("figure", sort=False)["value"].mean().round(3).to_string())
+            if done % 25 == 0 or done == args.trials:
+                show(f"After {done} trials", figures)
 
 
 if __name__ == "__main__":

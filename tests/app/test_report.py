@@ -115,6 +115,6 @@ def test_a_diagnosis_answers_first_and_fits_a_phone(page, tmp_path):
     ]
     steelyard.diagnose(column_metric(), rows, by="team", time="day", reason="why", out=tmp_path)
     page.goto((tmp_path / "diagnosis.html").as_uri())
-    assert "Fix mine first" in page.inner_text(".lead") and "lower where team = b." in page.inner_text("section")
+    assert "Fix “mine” first" in page.inner_text(".lead") and "lower where team = b." in page.inner_text("section")
     assert page.locator("nav a").all_inner_texts() == ["What goes wrong", "Where", "Since when"]
     assert HOSTILE in page.inner_text("blockquote") and page.title() != "run" and page.evaluate(CUT_OFF) == []
