@@ -28,7 +28,7 @@ SYSTEM_COLUMNS = ("system", "model", "variant", "version")
 MOST_SYSTEMS = 100
 
 
-def compare(
+def compare(  # type: ignore[misc]  # `a` and `b` are also the column options for pairs, which do not apply
     metric: LearnedMetric | str | Path,
     a: Any,
     b: Any,
@@ -59,7 +59,7 @@ def compare(
     return Comparer(opened(metric), a, b, margin=margin, use_labels=use_labels, answers=answers, **columns).run()
 
 
-def assert_not_worse(
+def assert_not_worse(  # type: ignore[misc]
     metric: LearnedMetric | str | Path,
     a: Any,
     b: Any,

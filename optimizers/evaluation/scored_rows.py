@@ -39,11 +39,13 @@ def stored_result(record: Record) -> Result:
     fields = record.fields
     try:
         score = read_score(fields.get("score"))
-        parts = {name: value if isinstance(value, float) else read_score(value) for name, value in _parts(fields).items()}
+        parts = {
+            name: value if isinstance(value, float) else read_score(value) for name, value in _parts(fields).items()
+        }
     except CellError as error:
         raise InputError(f"Row {record.row.id}: {error}") from None
-    error = as_text(fields.get("error")) or ("it has no score" if score is None else None)
-    return Result(record.row.id, score, parts, as_text(fields.get("reason")), error, {}, failed=_failed(fields))
+    cause = as_text(fields.get("error")) or ("it has no score" if score is None else None)
+    return Result(record.row.id, score, parts, as_text(fields.get("reason")), cause, {}, failed=_failed(fields))
 
 
 def _parts(record: Fields) -> Fields:

@@ -127,8 +127,8 @@ def find_periods(times: pd.Series, scores: Floats, clusters: Ints, scale: tuple[
 def find_change(times: pd.Series, scores: Floats, clusters: Ints) -> tuple[Verdict, str | None, Interval | None]:
     """Test a few evenly spread times. If one shows a change, date it by the split that explains most."""
     steps, values = pd.factorize(times, sort=True)
-    cuts = np.unique(np.quantile(steps, np.arange(1, CUTS_TRIED + 1) / (CUTS_TRIED + 1), method="higher"))
-    cuts = [cut for cut in cuts if _can_test(clusters, steps >= cut)]
+    evenly = np.unique(np.quantile(steps, np.arange(1, CUTS_TRIED + 1) / (CUTS_TRIED + 1), method="higher"))
+    cuts = [cut for cut in evenly if _can_test(clusters, steps >= cut)]
     gaps = [gap for cut in cuts if (gap := _corrected_gap(scores, clusters, steps >= cut, len(cuts)))]
     clearest = min(gaps, key=lambda gap: (gap.p_value, -abs(gap.difference) / (gap.high - gap.low or 1)), default=None)
     if clearest is None or _verdict(clearest) == "inconclusive":

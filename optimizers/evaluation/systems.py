@@ -90,7 +90,9 @@ class Alignment:
     """Which rows of A and B answer the same case. A paired row takes A's group, and a case counts once."""
 
     def __init__(self, a: System, b: System) -> None:
-        self.paired_by, key = pairing(a, b) or (None, None)
+        found = pairing(a, b)
+        self.paired_by: str | None = found[0] if found else None
+        key = found[1] if found else None
         rows = [*a.rows, *b.rows]
         cases = _numbered([key(row) for row in rows]) if key else np.arange(len(rows))
         first_row_of_case = np.unique(cases, return_index=True)[1]
