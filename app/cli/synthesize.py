@@ -22,9 +22,8 @@ from steelyard.core.errors import InputError
 if TYPE_CHECKING:
     from steelyard.core.reading import ReadOptions
     from steelyard.optimizers.compile.search import Compiled
+    from steelyard.optimizers.synthesis.log_pairs import LogSynthesizer
     from steelyard.optimizers.synthesis.report import Synthesis
-
-_LOG_SETTINGS = ("criteria", "limit", "seed")
 
 
 _cell_options = options(
@@ -99,13 +98,15 @@ def synthesize(
         if any(context.get_parameter_source(name) is click.core.ParameterSource.COMMANDLINE for name in context.params):
             raise InputError(f"Put the flags after `{command}`, not before it.")
         return
-    if from_logs:
-        _from_logs(from_logs, out, edits, lm_options, read_options, _given(settings), dry_run, as_json)
-        return
-    if edits or read_options != type(read_options)():
-        raise InputError("--edit and the flags that name columns are for --from-logs. Give it, or drop them.")
+    from steelyard.optimizers.synthesis.log_pairs import LogSynthesizer, refuse_log_options
     from steelyard.optimizers.synthesis.synthesizer import Synthesizer
 
+    if from_logs:
+        _from_logs(
+            LogSynthesizer(from_logs, edits, read_options, **lm_options, **_given(settings)), out, dry_run, as_json
+        )
+        return
+    refuse_log_options(edits, read_options)
     with prints_aside():
         synthesizer = Synthesizer(**lm_options, **_given(settings))
     if dry_run:
@@ -222,31 +223,12 @@ def _given(settings: dict[str, Any]) -> dict[str, Any]:
     return given | ({"policy": text_or_file(given["policy"], "--policy")} if "policy" in given else {})
 
 
-def _from_logs(
-    logs: str,
-    out: Path,
-    edits: tuple[str, ...],
-    lm_options: dict[str, Any],
-    read_options: "ReadOptions",
-    settings: dict[str, Any],
-    dry_run: bool,
-    as_json: bool,
-) -> None:
-    from steelyard.core.lm.options import LMOptions
-    from steelyard.optimizers.synthesis.log_pairs import estimate_from_logs, synthesize_from_logs
-
-    if other := [name for name in settings if name not in _LOG_SETTINGS]:
-        flag = "domain" if other[0] == "domains" else other[0].replace("_", "-")
-        raise InputError(f"--from-logs runs no agent, so --{flag} does not apply. Drop one of them.")
-    models = LMOptions(**lm_options)
-    scheduler = models.scheduler()
-    lm = models.connect(scheduler, {"editor": None})["editor"] if models.lm else None
-    settings |= {"read_options": read_options, "edits": edits}
+def _from_logs(synthesizer: "LogSynthesizer", out: Path, dry_run: bool, as_json: bool) -> None:
     if dry_run:
-        emit_estimate(estimate_from_logs(logs, lm, **settings), as_json)
+        emit_estimate(synthesizer.estimate(), as_json)
         return
-    with accounting(lambda: scheduler.usage):
-        report = synthesize_from_logs(logs, out, lm, **settings)
+    with accounting(lambda: synthesizer.scheduler.usage):
+        report = synthesizer.run(out)
         emit(report.to_dict(), report.describe(), as_json)
 
 

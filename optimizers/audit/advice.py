@@ -26,7 +26,7 @@ _RISKS = {
     LONGER: _BY_LENGTH.format("shorter"),
     SHORTER: _BY_LENGTH.format("longer"),
     USER_TURNS: "The user's reactions give the label away, so a judge can do well there without reading the agent. "
-    "Pairs from `from_logs` have the same user turns on both sides.",
+    "Check it on pairs that `steelyard synthesize` makes with `from_logs`, whose sides share the user's turns.",
 }
 
 

@@ -15,6 +15,7 @@ from dspy.utils.exceptions import AdapterParseError
 from steelyard.core.environments.conversation import without_markers
 from steelyard.core.errors import InputError, SteelyardError
 from steelyard.core.lm.failures import CallFailed
+from steelyard.core.lm.options import LMOptions
 from steelyard.core.lm.scheduled import ScheduledLM
 from steelyard.core.lm.usage import Usage
 from steelyard.core.pair_file import PairRecord, PairWriter
@@ -23,6 +24,7 @@ from steelyard.core.progress import track
 from steelyard.core.reading import ReadOptions, read_table
 from steelyard.core.reading.building import digest
 from steelyard.core.rows import Row
+from steelyard.optimizers.synthesis.settings import SynthesisSettings
 from steelyard.programs.edits import EDITS, Rewrite, Rewriter, Rule
 from steelyard.programs.edits.edit import RESOLUTION
 from steelyard.programs.judging.scoring import FAILURES_IN_A_ROW
@@ -66,6 +68,32 @@ class _Job:
     edit: Rule | Rewrite
     criterion: PairCriterion
     edited: Row | None  # already made, for a rule
+
+
+class LogSynthesizer:
+    """Takes the arguments of `synthesize`, and refuses those that are about running an agent."""
+
+    def __init__(self, logs: Any, edits: Sequence[str], read_options: ReadOptions, **options: Any) -> None:
+        models = LMOptions.take_from(options)
+        settings = SynthesisSettings.of(options)
+        if other := [name for name in settings.changed() if name not in ("criteria", "limit", "seed")]:
+            raise InputError(f"`from_logs` runs no agent, so `{other[0]}` does not apply. Drop one of them.")
+        self.scheduler = models.scheduler()
+        self._logs = logs
+        self._lm = models.connect(self.scheduler, {"editor": None})["editor"] if models.lm else None
+        self._choices: dict[str, Any] = {name: getattr(settings, name) for name in settings.changed()}
+        self._choices |= {"read_options": read_options, "edits": [edits] if isinstance(edits, str) else edits}
+
+    def estimate(self) -> Usage:
+        return estimate_from_logs(self._logs, self._lm, **self._choices)
+
+    def run(self, out: str | Path) -> LogReport:
+        return synthesize_from_logs(self._logs, Path(out).expanduser(), self._lm, **self._choices)
+
+
+def refuse_log_options(edits: Sequence[str], read_options: ReadOptions) -> None:
+    if edits or read_options != ReadOptions():
+        raise InputError("`edits` and the options that name columns are for `from_logs`. Give it, or drop them.")
 
 
 def synthesize_from_logs(

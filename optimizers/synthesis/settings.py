@@ -56,6 +56,11 @@ class SynthesisSettings:
             raise InputError(f"The filter has {FILTER_STAGES} judges, so `filter_lm` takes one model or two.")
         return settings
 
+    def changed(self) -> list[str]:
+        """The names of the settings that are not at their defaults."""
+        given = ((member.name, getattr(self, member.name), member.default) for member in fields(self))
+        return [name for name, value, usual in given if (value is not None if usual is None else value != usual)]
+
     def environments(self) -> list[Environment]:
         if (self.agent is None) != (self.tasks is None):
             raise InputError("Your own agent needs both `agent` and `tasks`.")

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from concurrent.futures import as_completed
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Unpack
 
 import dspy
 
@@ -19,11 +19,13 @@ from steelyard.core.lm.options import LMOptions
 from steelyard.core.pair_file import PairRecord
 from steelyard.core.parallel import thread_pool
 from steelyard.core.progress import track
+from steelyard.core.reading import ColumnOptions, ReadOptions
 from steelyard.core.reading.building import digest
 from steelyard.optimizers.synthesis.cells import Cell, make_cells
 from steelyard.optimizers.synthesis.estimate import SynthesisEstimate, estimate
 from steelyard.optimizers.synthesis.files import KEPT, PairFiles, earlier_draws, sole_writer
 from steelyard.optimizers.synthesis.generation import Meter, PairGenerator
+from steelyard.optimizers.synthesis.log_pairs import LogReport, LogSynthesizer, refuse_log_options
 from steelyard.optimizers.synthesis.report import Synthesis, summarize
 from steelyard.optimizers.synthesis.settings import SynthesisSettings
 from steelyard.programs.saved_steps import load_program, program_state
@@ -44,6 +46,8 @@ def synthesize(
     agent: AgentFunction | str | None = None,
     tasks: Any = None,
     policy: str = "",
+    from_logs: Any = None,
+    edits: Sequence[str] = (),
     criteria: Sequence[str | PairCriterion] | str = (),
     limit: int | None = None,
     all_gaps: bool = False,
@@ -65,18 +69,21 @@ def synthesize(
     price: tuple[float, float] | None = None,
     timeout: float | None = None,
     reasoning_effort: str | None = None,
-) -> Synthesis:
+    **columns: Unpack[ColumnOptions],
+) -> Synthesis | LogReport:
     """Write pairs of agent runs in which one side is known to be better, to audit judges on.
 
     Args:
         out: The JSONL file of pairs. If it exists, the run resumes it.
         lm: A model name or a `dspy.LM`, for every role that does not name its own.
-        domains: Names of τ-bench domains, or `Environment`s. Give these, or `agent` and `tasks`.
+        domains: Names of τ-bench domains, or `Environment`s. Give these, or `agent`, or `from_logs`.
         agent: Your own agent, `agent(task, instruction)`, which returns chat messages or a reply.
         tasks: Its tasks: strings, rows with a `task` column, or a file of either.
         policy: Its job and rules, which judges read and the better side must keep to.
+        from_logs: A file or table of real outputs. Each is paired with an edited copy, and no agent runs.
+        edits: With `from_logs`, the names of the edits to make. By default, all that apply.
         criteria: Built-in names or "NAME=DESCRIPTION". By default, the three built-in ones.
-        limit: The most tasks to take from each domain.
+        limit: The most tasks to take from each domain, or the most pairs from logs.
         all_gaps: Make three pairs from three rollouts, in place of one from two.
         no_filter: Keep every pair without asking a judge.
         retries: How often to roll a cell out again when its pair is rejected.
@@ -96,16 +103,21 @@ def synthesize(
         price: Dollars per million prompt and completion tokens, if litellm does not list them.
         timeout: Seconds to wait for a reply.
         reasoning_effort: How long a reasoning model may think, from "none" to "xhigh".
+        **columns: With `from_logs`, which columns hold what, such as `messages` and `group`.
 
     Returns:
-        How many pairs the file holds, how many draws passed each stage, and what they cost.
+        How many `pairs` the file holds, by stage or by edit, and the `usage` of this run.
 
     Example:
         >>> made = steelyard.synthesize("pairs.jsonl", "openai/gpt-4o-mini", domains="airline", limit=10)
         >>> steelyard.audit(made.out, ["anthropic/claude-haiku-4-5"]).advice
     """
-    options = dict(locals())
-    del options["out"]
+    options = {name: value for name, value in locals().items() if name not in ("out", "from_logs", "edits", "columns")}
+    if unknown := sorted(columns.keys() - ColumnOptions.__annotations__.keys()):
+        raise InputError(f"Unknown option {', '.join(unknown)}. help(steelyard.synthesize) lists the options.")
+    if from_logs is not None:
+        return LogSynthesizer(from_logs, edits, ReadOptions.of(columns), **options).run(out)
+    refuse_log_options(edits, ReadOptions.of(columns))
     return Synthesizer(**options).run(out)
 
 

@@ -11,7 +11,7 @@ import json
 import random
 from pathlib import Path
 
-from steelyard.cli import main as steelyard
+import steelyard
 
 OUT = Path(__file__).parents[1] / "out" / "audit_embedded"
 BILLIONS = {"flan-t5-base": 0.25, "flan-t5-small": 0.08}
@@ -22,7 +22,7 @@ def main() -> None:
     parser.add_argument("kind", choices=["pairs", "logs"])
     parser.add_argument("data", type=Path)
     parser.add_argument("--count", type=int, required=True)
-    parser.add_argument("--task", required=True, metavar="TEXT|@FILE")
+    parser.add_argument("--task", required=True)
     args = parser.parse_args()
     out = OUT / args.data.stem
     out.mkdir(parents=True, exist_ok=True)
@@ -33,15 +33,12 @@ def main() -> None:
         sample = random.Random(0).sample(records, args.count)
         pairs.write_text("".join(json.dumps(record) + "\n" for record in sample), encoding="utf-8")
     else:
-        run("synthesize", "--from-logs", args.data, "--lm", "none", "--limit", args.count, "--out", pairs)
-    models = [f"--judge={name}=local/google/{name}" for name in BILLIONS]
-    sizes = [f"--size={name}={size}" for name, size in BILLIONS.items()]
-    run("audit", pairs, *models, *sizes, "--judge", "length", "--task", args.task, "--out", out)
-
-
-def run(*arguments: object) -> None:
-    if code := steelyard(list(map(str, arguments)), standalone_mode=False):
-        raise SystemExit(code)
+        steelyard.synthesize(pairs, from_logs=args.data, limit=args.count)
+    judges = {name: f"local/google/{name}" for name in BILLIONS} | {"length": "length"}
+    findings = steelyard.audit(pairs, judges, sizes=BILLIONS, task=args.task, out=out)
+    for judge in [*findings.judges, *findings.baselines]:
+        print(f"{judge.name}: {judge.accuracy}, ties {judge.ties.value:.0%}")
+    print(*findings.advice, sep="\n")
 
 
 if __name__ == "__main__":

@@ -18,11 +18,10 @@ from collections import Counter
 from contextlib import closing
 from pathlib import Path
 
-from steelyard.core.environments.benchmark import STEP_CAPS
-
 from runs.harness import OUT, ROOT, SCRIPTED, Finished, read_rows, served, without_keys
 
 FOLDER = OUT / "padme_full"
+DOMAINS = ("airline", "retail", "telecom", "banking_knowledge")
 PAIRS = FOLDER / "pairs.jsonl"
 
 
@@ -53,7 +52,7 @@ def main() -> None:
     with subprocess.Popen(provider, stdout=subprocess.PIPE) as server:
         try:
             url = server.stdout.readline().decode().strip()
-            arguments = [f"--domain={domain}" for domain in STEP_CAPS] + [f"--limit={args.limit}", f"--out={PAIRS}"]
+            arguments = [f"--domain={domain}" for domain in DOMAINS] + [f"--limit={args.limit}", f"--out={PAIRS}"]
             arguments += [f"--lm={SCRIPTED}", f"--api-base={url}", "--price=0.15,0.60"]
             legs = [leg(arguments, args.kill_every / 4)]  # so that even a fast machine is killed once
             while not legs[-1].result:

@@ -5,11 +5,11 @@ python -m runs.papers.padme_local [MODEL] [--steering-lm MODEL] [--steps N] [--s
 
 import argparse
 import time
+from pathlib import Path
 
 import steelyard
-from steelyard.core.pair_file import read_pair_file
 
-from runs.harness import OUT
+from runs.harness import OUT, read_rows
 
 parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
 parser.add_argument("model", nargs="?", default="local/HuggingFaceTB/SmolLM2-1.7B-Instruct")
@@ -31,9 +31,10 @@ result = steelyard.synthesize(
     retries=0,
     seed=args.seed,
 )
-for draw in read_pair_file(result.to_dict()["draws_file"]):
-    print(f"{draw.id}: {draw.provenance['filter_outcome']}")
-    for side, turns in (("a", draw.a), ("b", draw.b)):
-        print(f"\n--- {side}, steered {draw.provenance['levels'][side]}: {draw.provenance['steering'][side]}")
-        print(*turns, sep="\n")
+for draw in read_rows(Path(result.to_dict()["draws_file"])):
+    made = draw["provenance"]
+    print(f"{draw['id']}: {made['filter_outcome']}")
+    for side in "ab":
+        print(f"\n--- {side}, steered {made['levels'][side]}: {made['steering'][side]}")
+        print(*(f"{turn['role']}: {turn['content'] or turn.get('tool_calls')}" for turn in draw[side]), sep="\n")
 print(f"\n{result.usage.describe()}, {time.monotonic() - started:.0f} s")

@@ -371,6 +371,9 @@ def test_the_estimate_brackets_the_run_and_calls_nothing(provider, out):
         ({"filter_lm": MODEL, "no_filter": True}, "`no_filter`"),
         ({"agent_lm": MODEL}, "sets its own"),
         ({"filter_program": "absent.json"}, "Cannot read"),
+        ({"colour": "red"}, "Unknown option colour"),
+        ({"from_logs": [{"input": "Hi", "output": "Hello"}]}, "`agent` does not apply"),
+        ({"group": "task"}, "are for `from_logs`"),
         ({"tool_chars": 0}, "`tool_chars`"),
     ],
 )
