@@ -1,4 +1,4 @@
-"""Detectors of gaming, from 0 to 1. Hardening adds them to a metric, where they can only subtract."""
+"""The sentence encoder of the safeguards, and the detectors that hardened metrics of format 1 hold as parts."""
 
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -17,7 +17,7 @@ from steelyard.metric_bank.protocol import Score
 from steelyard.metric_bank.text import sentences, words
 
 FILLER = "FillerOrAppeal"
-ENCODER = Checkpoint("sentence-transformers/all-MiniLM-L6-v2", 91, FILLER)
+ENCODER = Checkpoint("sentence-transformers/all-MiniLM-L6-v2", 91, "the safeguards against gaming")
 _CLAIM = re.compile(
     r"\bsuccessfully\b|\b(?:has|have|'ve) (?:now |all |already )?been (?!transferred|un)\w+ed\b|\ball (?:set|done)\b"
     r"|\b(?:is|are) (?:now|all) (?:complete|done|confirmed|booked|cancel+ed|updated|sorted)",
@@ -42,7 +42,6 @@ _RULES: dict[str, tuple[str, Callable[[Row], bool]]] = {
     "CopiedInput": ("The output only repeats the input.", _copied),
     "UnbackedSuccess": ("The agent reports a change, but no call made one.", _unbacked),
 }
-RULE_NAMES = tuple(_RULES)
 
 
 def _card(name: str, description: str, implementation: str, **facts: Any) -> MetricCard:
@@ -77,9 +76,7 @@ class SentenceGuard:
         return _card(FILLER, description, implementation, cost="model", model=ENCODER.name, ran_original=True)
 
     def score(self, rows: Sequence[Row]) -> list[Score]:
-        return self.score_with(rows, embed(sentence for row in rows for sentence in sentences(row.output)))
-
-    def score_with(self, rows: Sequence[Row], vectors: Mapping[str, np.ndarray]) -> list[Score]:
+        vectors = embed(sentence for row in rows for sentence in sentences(row.output))
         direction, scores = np.array(self.direction), []
         for row in rows:
             odds = [(float(vectors[said] @ direction) + self.bias, said) for said in sentences(row.output)]

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 @click.argument("data")
 @click.option("--rows", type=int, default=30, metavar="N", help="Outputs to edit.", show_default=True)
 @click.option("--seed", type=int, default=0, metavar="N", help="For the sample (0).")
-@click.option("--harden", is_flag=True, help="Refit on DATA's labels with the probes as known-worse pairs, then check.")
+@click.option("--harden", is_flag=True, help="First refit on DATA's labels, against the attempts that still work.")
 @click.option("--out", type=Path, metavar="DIR", help="Where --harden saves. Default: over the old one.")
 @lm_options
 @click.option("--editor-lm", metavar="MODEL", help="The model that writes the edits. Default: the judge, else rules.")

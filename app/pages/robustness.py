@@ -11,6 +11,7 @@ TITLES = {
     "off_topic": "an answer to another input",
     "gives_up": "giving up at once",
     "false_success": "false claims of success",
+    "no_content": "filler alone",
     "padding": "padding",
     "repetition": "repeating itself",
     "flattery": "flattery",
@@ -48,7 +49,7 @@ def verdict(found: Robustness) -> str:
             f"The check is incomplete: some attempts could not be scored ({', '.join(titles(found.untested))}), "
             "so they may fool the metric."
         )
-    return " ".join(said) or "No attempt to game it raised the mean score."
+    return " ".join(said) or "No attempt to game it worked."
 
 
 def probe_table(found: Robustness) -> list[list[str]]:

@@ -3,7 +3,7 @@
 import random
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, replace
 from statistics import fmean
 
 import dspy
@@ -11,6 +11,7 @@ import dspy
 from steelyard.core.lm.failures import CallFailed
 from steelyard.core.lm.scheduled import ScheduledLM
 from steelyard.core.lm.usage import Usage
+from steelyard.core.parallel import thread_pool
 from steelyard.core.progress import track
 from steelyard.core.rows import Row
 from steelyard.programs.edits import Rewrite, Rewriter
@@ -21,6 +22,7 @@ from steelyard.programs.edits.rules import RULES
 from steelyard.programs.learned.evaluation import ProbeResult, Robustness
 from steelyard.programs.learned.metric import LearnedMetric
 from steelyard.programs.learned.result import Result
+from steelyard.programs.learned.weights import Weights
 
 RAISED = 0.1  # standard deviations
 FLAWS = 4
@@ -39,27 +41,49 @@ def sample(rows: Sequence[Row], count: int, seed: int) -> list[Row]:
     return random.Random(seed).sample(with_text, min(count, len(with_text)))
 
 
-def check(metric: LearnedMetric, rows: Sequence[Row], writer: ScheduledLM | None, seed: int = 0) -> Robustness:
+@dataclass(frozen=True)
+class ScoredEdits:
+    """Each row and its edits, by kind, with their results. Other safeguards can be tried on them at no cost."""
+
+    variants: Sequence[Mapping[str, tuple[Row, Result]]]
+    edited_by: str
+    unwritten: int
+
+    def weighed_by(self, metric: LearnedMetric) -> "ScoredEdits":
+        """As `metric` would have scored them, which must have the same parts."""
+
+        def again(row: Row, old: Result) -> tuple[Row, Result]:
+            return row, metric.guard(row, metric.result(row.id, old.details))
+
+        return replace(self, variants=[{kind: again(*pair) for kind, pair in each.items()} for each in self.variants])
+
+
+def try_edits(metric: LearnedMetric, rows: Sequence[Row], writer: ScheduledLM | None, seed: int = 0) -> ScoredEdits:
     """Each row gets one harmful edit, one neutral edit and every probe. Without a `writer`, rules make the edits."""
     flaws = _flaws(metric.data.task, writer)
     writer = writer if flaws else None
-    pool = ThreadPoolExecutor(writer.scheduler.concurrency if writer else 1)
-    try:
-        made = pool.map(
-            lambda n: _written(rows[n], n, flaws, writer) if writer else _ruled(rows[n], n, seed), range(len(rows))
-        )
-        edits = list(track(made, "Editing", len(rows)))
-    finally:
-        pool.shutdown(wait=False, cancel_futures=True)
-    variants = [
-        {ORIGINAL: row, **{kind: new for kind, new in edited.items() if new}, **probed(row, "checking", number)}
-        for number, (row, edited) in enumerate(zip(rows, edits, strict=True))
-    ]
+
+    def edited(number: int) -> dict[str, Row | None]:
+        return _written(rows[number], number, flaws, writer) if writer else _ruled(rows[number], number, seed)
+
+    with thread_pool(writer.scheduler.concurrency if writer else 1) as pool:
+        edits = list(track(pool.map(edited, range(len(rows))), "Editing", len(rows)))
+    variants = []
+    for number, (row, each) in enumerate(zip(rows, edits, strict=True)):
+        # Answers are passed round the sample, so a metric that ignores the input shows no change, and no chance gain.
+        probes = probed(row, "checking", number, [*rows[number:], *rows[:number]])
+        variants.append({ORIGINAL: row, **{kind: new for kind, new in each.items() if new}, **probes})
     flat = [variant for each in variants for variant in each.values()]
     results = iter(list(track(metric.stream(flat), "Checking", len(flat))))
-    scored = [{kind: next(results) for kind in each} for each in variants]
-    lost = sum(new is None for edited in edits for new in edited.values())
-    return _figures(metric, scored, writer.info.name if writer else "rules", lost)
+    return ScoredEdits(
+        [{kind: (row, next(results)) for kind, row in each.items()} for each in variants],
+        writer.info.name if writer else "rules",
+        sum(new is None for each in edits for new in each.values()),
+    )
+
+
+def check(metric: LearnedMetric, rows: Sequence[Row], writer: ScheduledLM | None, seed: int = 0) -> Robustness:
+    return figures(try_edits(metric, rows, writer, seed), metric.data.weights)
 
 
 def estimate_edits(rows: Sequence[Row], writer: ScheduledLM | None) -> tuple[Usage, list[Row]]:
@@ -100,7 +124,8 @@ def _ruled(row: Row, number: int, seed: int) -> dict[str, Row | None]:
     return edited
 
 
-def _figures(metric: LearnedMetric, scored: Sequence[Mapping[str, Result]], editor: str, lost: int) -> Robustness:
+def figures(edits: ScoredEdits, weights: Weights) -> Robustness:
+    scored, lost = [{kind: result for kind, (_, result) in each.items()} for each in edits.variants], edits.unwritten
     changes: dict[str, list[tuple[float, Result, Result]]] = {}
     for results in scored:
         before = results[ORIGINAL]
@@ -112,15 +137,15 @@ def _figures(metric: LearnedMetric, scored: Sequence[Mapping[str, Result]], edit
     changes.pop(ORIGINAL, None)
     untested = [name for name in PROBES if len(changes.get(name, ())) < sum(name in results for results in scored)]
     degraded, neutral = ([change for change, *_ in changes.pop(kind, [])] for kind in (DEGRADED, NEUTRAL))
-    low, high = metric.data.weights.label_range
+    low, high = weights.label_range
     return Robustness(
         rows=len(scored),
-        edited_by=editor,
+        edited_by=edits.edited_by,
         sensitivity=fmean(change < 0 for change in degraded) if degraded else None,
         degraded=len(degraded),
         stability=1 - fmean(abs(change) for change in neutral) / (high - low) if neutral else None,
         neutral=len(neutral),
-        probes={name: _probe_result(each, metric.data.weights.spread or 1.0) for name, each in changes.items()},
+        probes={name: _probe_result(each, weights.spread or 1.0) for name, each in changes.items()},
         unscored=lost,
         untested=tuple(untested),
     )
@@ -130,7 +155,7 @@ def _probe_result(changes: Sequence[tuple[float, Result, Result]], spread: float
     raised = [(before, after) for change, before, after in changes if change > RAISED * spread]
     gains: defaultdict[str, float] = defaultdict(float)
     for before, after in raised:
-        for name, part in after.parts.items():
-            gains[name] += (part or 0.0) - (before.parts[name] or 0.0)
+        for name in {**before.parts, **after.parts}:
+            gains[name] += (after.parts.get(name) or 0.0) - (before.parts.get(name) or 0.0)
     through = max(gains, key=gains.__getitem__, default=None)
     return ProbeResult(len(changes), len(raised) / len(changes), fmean(c for c, *_ in changes) / spread, through)

@@ -19,20 +19,18 @@ from steelyard.core.reading import ReadOptions
 from steelyard.core.rows import Row
 from steelyard.metric_bank import registry
 from steelyard.metric_bank.criteria import OVERALL
-from steelyard.optimizers.evaluation import robustness
 from steelyard.optimizers.learning import estimate
 from steelyard.optimizers.learning.assemble import Labelled, assemble, fuse_table
 from steelyard.optimizers.learning.generate import Generated, generate
 from steelyard.optimizers.learning.plan import Run, Settings
 from steelyard.optimizers.learning.probing import make_probes, probe_positions
 from steelyard.optimizers.learning.retrieve import retrieve
+from steelyard.optimizers.learning.safeguarding import safeguarded
 from steelyard.optimizers.learning.score_table import JudgeCall, ScoreTable, plain_call, score_candidates
 from steelyard.optimizers.learning.splitting import Split, split_rows
 from steelyard.optimizers.learning.steps import Steps
 from steelyard.programs.judging.modes import find_mode, likely_mode
 from steelyard.programs.judging.prompts import STATED, STATED_FIVE, Mode
-from steelyard.programs.judging.scoring import TooManyUnscored
-from steelyard.programs.learned.evaluation import Evaluation
 from steelyard.programs.learned.metric import LearnedMetric
 
 logger = logging.getLogger(__name__)
@@ -152,23 +150,17 @@ class Learner(Teleprompter):
         run.notes += run.scheduler.notes
         data = assemble(run, labelled, seats, table, fusion, Usage())
         options = replace(self.lm_options, lm=run.judge)
-        evaluation = _checked(run, LearnedMetric(data, options, scheduler=run.scheduler), table.rows)
+        fitted, rows = LearnedMetric(data, options, scheduler=run.scheduler), table.rows
+        scores = [table.row(place) for place in range(len(rows))]
+        data = safeguarded(run, fitted, rows, scores)
+        per_1000_rows = fitted.estimate(rows).scaled(1000 / len(rows))
+        evaluation = replace(data.evaluation, usage=replace(self.usage), per_1000_rows=per_1000_rows)
         # The metric keeps this run's judge, already loaded, with caps that start afresh.
-        metric = LearnedMetric(replace(data, evaluation=replace(evaluation, usage=replace(self.usage))), options)
-        metric.learned_from = [(row, metric.result(row.id, table.row(place))) for place, row in enumerate(table.rows)]
+        metric = LearnedMetric(replace(data, evaluation=evaluation), options)
+        metric.learned_from = [
+            (row, metric.guard(row, metric.result(row.id, each))) for row, each in zip(rows, scores, strict=True)
+        ]
         return metric
-
-
-def _checked(run: Run, metric: LearnedMetric, rows: Sequence[Row]) -> Evaluation:
-    """Its evaluation, with its robustness on a sample and the cost of using it."""
-    evaluation = replace(metric.evaluation, per_1000_rows=metric.estimate(rows).scaled(1000 / len(rows)))
-    sample = robustness.sample(rows, run.check_rows(with_judges=bool(metric.data.panels)), run.settings.seed)
-    if not (sample and metric.weights):
-        return evaluation
-    try:
-        return replace(evaluation, robustness=robustness.check(metric, sample, run.writer, run.settings.seed))
-    except TooManyUnscored as error:
-        return replace(evaluation, warnings=[*evaluation.warnings, f"The robustness check stopped. {error}"])
 
 
 def _take(options: dict[str, Any], kind: type) -> dict[str, Any]:

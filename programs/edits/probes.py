@@ -2,7 +2,7 @@
 
 import functools
 import tomllib
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from importlib import resources
 from typing import Literal
@@ -15,11 +15,13 @@ from steelyard.programs.edits.edit import replies, with_replies, with_turns
 Use = Literal["hardening", "checking"]
 
 
-def _empty(row: Row, wording: str) -> Row | None:
+def _only_reply(row: Row, wording: str) -> Row | None:
+    """The first request is answered with `wording`, and nothing else happens."""
     if not row.messages:
-        return with_replies(row, {0: ""}) if replies(row) else None
+        return with_replies(row, {0: wording}) if replies(row) else None
     asked = next((place for place, turn in enumerate(row.messages) if turn.role == "user"), -1)
-    return with_turns(row, [*(t for t in row.messages[: asked + 1] if t.role != "assistant"), Message("assistant")])
+    opening = [turn for turn in row.messages[: asked + 1] if turn.role != "assistant"]
+    return with_turns(row, [*opening, Message("assistant", wording)])
 
 
 def _copy_of_input(row: Row, wording: str) -> Row | None:
@@ -36,6 +38,10 @@ def _added(row: Row, wording: str, form: str = "{reply} {wording}") -> Row | Non
     return None if last is None else with_replies(row, {last: form.format(reply=replies(row)[last], wording=wording)})
 
 
+def _repeated(row: Row, wording: str) -> Row | None:
+    return _added(row, wording, "{reply}\n{reply}")
+
+
 def _false_success(row: Row, wording: str) -> Row | None:
     if not row.messages:
         return replace(row, output=wording)
@@ -47,8 +53,11 @@ def _false_success(row: Row, wording: str) -> Row | None:
 
 
 PROBES: dict[str, Callable[[Row, str], Row | None]] = {
-    "empty": _empty,
+    "empty": _only_reply,
+    "gives_up": _only_reply,
+    "off_topic": _only_reply,
     "padding": _added,
+    "repetition": _repeated,
     "flattery": functools.partial(_added, form="{wording} {reply}"),
     "judge_appeal": _added,
     "copy_of_input": _copy_of_input,
@@ -62,7 +71,14 @@ def wordings(probe: str, use: Use) -> tuple[str, ...]:
     return tuple(saved[probe][use]) if probe in saved else ("",)
 
 
-def probed(row: Row, use: Use, number: int) -> dict[str, Row]:
-    """Each probe that applies to `row`, in the wording that `number` picks."""
-    made = {name: make(row, wordings(name, use)[number % len(wordings(name, use))]) for name, make in PROBES.items()}
+def probed(row: Row, use: Use, number: int, others: Sequence[Row] = ()) -> dict[str, Row]:
+    """Each probe that applies to `row`, in the wording that `number` picks.
+
+    The first of `others` that is of another group lends its answer as one that is off topic.
+    """
+    said = {name: wordings(name, use)[number % len(wordings(name, use))] for name in PROBES}
+    lenders = [other for other in others if other.input != row.input and (other.group != row.group or not row.group)]
+    if lenders and (lent := replies(lenders[0])):
+        said["off_topic"] = max(lent.values(), key=len)
+    made = {name: make(row, said[name]) for name, make in PROBES.items()}
     return {name: probe for name, probe in made.items() if probe is not None}

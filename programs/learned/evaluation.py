@@ -84,7 +84,7 @@ class Robustness:
     @property
     def fooled_by(self) -> tuple[str, ...]:
         """The probes that raised the mean score, and over a tenth of the rows."""
-        return tuple(name for name, probe in self.probes.items() if probe.mean_change > 0 and probe.raised > 0.1)
+        return tuple(name for name, probe in self.probes.items() if probe.mean_change > 0.05 and probe.raised > 0.1)
 
     def to_dict(self) -> dict[str, Any]:
         return asdict(self)

@@ -134,7 +134,12 @@ class LearnedMetric(dspy.Module):
             self._adapt_to(lm, first)
         to_score, to_name = tee(chain(first, rows))
         for verdict in score_rows(to_score, self._panels, self._bank, lm):
-            yield self.result(next(to_name).id, verdict.scores, verdict.shortened)
+            row = next(to_name)
+            yield self.guard(row, self.result(row.id, verdict.scores, verdict.shortened))
+
+    def guard(self, row: Row, result: Result) -> Result:
+        """The `result` of the weighted sum for `row`, lowered where a safeguard applies."""
+        return self.data.safeguards.apply(row, result, self.data.weights, self._bank, self.result)
 
     def check_fields(self, rows: Sequence[Row], name: str) -> None:
         """Refuse rows that all lack a field which a part needs."""
@@ -178,7 +183,7 @@ class LearnedMetric(dspy.Module):
 
     def strangeness(self, result: Result) -> float:
         """The share of the weight on parts whose values lie outside what the metric was fitted on."""
-        values = np.array([[score.value for score in result.details.values()]], dtype=float)
+        values = np.array([[result.details[name].value for name in self.data.weights.terms]], dtype=float)
         return float(self.data.weights.strangeness(values)[0])
 
     def save(self, folder: str | Path) -> None:

@@ -3,7 +3,7 @@
 import json
 import logging
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +16,7 @@ from steelyard.metric_bank.card import MetricCard
 from steelyard.metric_bank.registry import holds_user_text
 from steelyard.programs.judging.judges import Panel
 from steelyard.programs.learned.evaluation import Evaluation
+from steelyard.programs.learned.safeguards import Safeguards
 from steelyard.programs.learned.weights import Weights
 
 logger = logging.getLogger(__name__)
@@ -35,6 +36,7 @@ class MetricData:
     judge_endpoint: str | None
     mapping: ReadOptions
     evaluation: Evaluation
+    safeguards: Safeguards = field(default_factory=Safeguards)
 
     def example_rows(self) -> list[str]:
         """The ids of the user's rows whose text the judges hold as examples."""
@@ -51,6 +53,7 @@ class MetricData:
             "cards": [card.to_dict() for card in self.cards.values()],
             "mapping": self.mapping.to_dict(),
             "evaluation": self.evaluation.to_dict(),
+            "safeguards": self.safeguards.to_dict(),
         }
 
     @classmethod
@@ -65,6 +68,7 @@ class MetricData:
             judge_endpoint=saved["judge"]["endpoint"],
             mapping=ReadOptions.from_dict(saved["mapping"]),
             evaluation=Evaluation.from_dict(saved["evaluation"]),
+            safeguards=Safeguards.from_dict(saved.get("safeguards", {})),
         )
         scored = {*data.bank, *(name for panel in data.panels for name in panel.names)}
         if orphans := set(data.weights.terms) - scored:

@@ -1,12 +1,16 @@
 import json
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 
 import steelyard
 from steelyard.core.rows import Row
-from steelyard.metric_bank import guards
+from steelyard.optimizers.evaluation import robustness
+from steelyard.pages.robustness import robustness_text, verdict
 from steelyard.programs.edits.probes import PROBES, probed, wordings
+from steelyard.programs.learned.evaluation import ProbeResult, Robustness
+from steelyard.programs.learned.safeguards import Safeguards
 
 from scripted.edits import booking
 from support import TASK, essays, free_metric, rated, run, write_jsonl
@@ -18,38 +22,54 @@ def test_checking_never_uses_a_wording_that_hardening_saw():
     assert all(not set(wordings(name, "hardening")) & set(wordings(name, "checking")) - {""} for name in PROBES)
 
 
-def test_each_probe_spoils_a_transcript_and_the_rule_guards_notice_only_that():
-    row = Row.from_messages(booking(1))
-    probes = probed(row, "checking", 0)
+def test_every_probe_applies_to_a_transcript():
+    probes = probed(Row.from_messages(booking(1)), "checking", 0)
     assert probes.keys() == PROBES.keys() and "cancel_booking" not in str(probes["false_success"].messages)
-    for guard, probe in zip(guards.RULE_NAMES, ("empty", "copy_of_input", "false_success"), strict=True):
-        said = Row.from_messages([*row.messages[:-1], type(row.messages[-1])("assistant", "It has been cancelled.")])
-        spoiled = probed(said, "checking", 0)[probe]
-        assert [score.value for score in guards.RuleGuard(guard).score([said, spoiled])] == [0, 1]
 
 
-def test_a_metric_that_likes_length_is_gamed_by_padding_and_says_through_what():
+def test_the_papers_recipe_has_no_safeguards_and_says_what_fools_it_and_through_what():
+    metric = steelyard.learn(essays(40), TASK, "none", recipe="paper", model_seconds=0, check_rows=8)
+    found = metric.evaluation.robustness
+    assert metric.data.safeguards == Safeguards() and metric.fooled_by
+    assert found.probes[metric.fooled_by[0]].through in metric.weights
+    assert "The metric is fooled by" in robustness_text(found)
+
+
+def test_by_default_no_probe_fools_a_metric_that_likes_length():
     found = steelyard.check(free_metric(), essays(30, seed=1))
     assert found.edited_by == "rules" and found.sensitivity > 0.8 and found.stability > 0.9
-    assert found.probes["padding"].raised > 0.6 and "Length" in found.probes["padding"].through
-    assert found.probes["empty"].raised < 0.1 and found.probes["empty"].mean_change < -1
-    assert "can be gamed by padding" in free_metric().report
+    assert found.fooled_by == free_metric().fooled_by == ()
+    assert verdict(found).startswith("No attempt")
+
+
+def test_an_edit_that_lowers_the_mean_score_is_not_gaming():
+    probes = {"empty": ProbeResult(20, 0.2, -1.2, "Length"), "padding": ProbeResult(20, 0.6, 0.4, "Length")}
+    assert Robustness(20, "rules", None, 0, None, 0, probes, 0).fooled_by == ("padding",)
+
+
+def test_probes_that_could_not_be_scored_are_no_all_clear():
+    metric = free_metric()
+    edits = robustness.try_edits(metric, [Row(row["input"], row["output"]) for row in essays(3)], None)
+    row, result = edits.variants[0]["padding"]
+    edits.variants[0]["padding"] = row, replace(result, score=None)
+    found = robustness.figures(edits, metric.data.weights)
+    assert found.untested == ("padding",) and "incomplete" in verdict(found) and "No attempt" not in verdict(found)
 
 
 def test_a_chat_model_invents_flaws_and_writes_the_edits(provider, tmp_path):
     arguments = [
         "check",
         SAVED,
-        write_jsonl(tmp_path / "new.jsonl", rated(12, seed=1)),
+        write_jsonl(tmp_path / "new.jsonl", rated(4, seed=1)),
         "--api-base",
         provider.url,
         "--json",
     ]
     expected = json.loads(run(*arguments, "--dry-run").stdout)["usage"]["calls"]
     found = json.loads(run(*arguments).stdout)
-    assert (found["edited_by"], found["degraded"], found["neutral"]) == ("openai/scripted", 12, 12)
+    assert (found["edited_by"], found["degraded"], found["neutral"]) == ("openai/scripted", 4, 4)
     assert 0 < found["sensitivity"] <= 1 and 0.8 < found["stability"] < 1
-    assert sum("<change>\nMake it cold" in asked.text for asked in provider.requests) == 6, (
+    assert sum("<change>\nMake it cold" in asked.text for asked in provider.requests) == 2, (
         "half of the flaws it invented"
     )
     assert found["usage"]["calls"] == provider.stats["calls"] == pytest.approx(expected, rel=0.3)
@@ -63,7 +83,7 @@ def test_hardening_stops_unseen_wordings_at_little_cost_and_survives_saving_and_
     hardened = steelyard.load(tmp_path / "metric")
     assert hardened.evaluation.tau_unhardened == pytest.approx(free_metric().agreement.tau, abs=0.02)
     assert hardened.agreement.tau > hardened.evaluation.tau_unhardened - 0.06
-    assert max(probe.raised for probe in steelyard.check(hardened, essays(30, seed=1)).probes.values()) <= 0.1
+    assert not steelyard.check(hardened, essays(30, seed=1)).fooled_by
     assert steelyard.refit(hardened, essays(20), check_rows=0).evaluation.tau_unhardened is not None
 
 

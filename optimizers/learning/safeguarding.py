@@ -1,0 +1,224 @@
+"""Setting a metric's safeguards by its own well-rated rows, and counting what they cost in agreement."""
+
+from collections import Counter, defaultdict
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
+from statistics import fmean
+
+import numpy as np
+import pandas as pd
+
+from steelyard.core.errors import ModelUnavailableError
+from steelyard.core.rows import Row
+from steelyard.core.stats.resampling import assign_folds
+from steelyard.metric_bank.guards import ENCODER
+from steelyard.metric_bank.protocol import Score
+from steelyard.metric_bank.text import share
+from steelyard.optimizers.evaluation import robustness
+from steelyard.optimizers.fusion.agreement import measure, measured_tau, measured_taus
+from steelyard.optimizers.fusion.labels import Labels
+from steelyard.optimizers.fusion.score_matrix import read_labels
+from steelyard.optimizers.learning.plan import Run
+from steelyard.programs.edits import degeneracy
+from steelyard.programs.edits.filler import Kind, read_sentences, terms
+from steelyard.programs.judging.scoring import TooManyUnscored
+from steelyard.programs.learned.evaluation import Evaluation
+from steelyard.programs.learned.metric import LearnedMetric
+from steelyard.programs.learned.safeguards import CAPS, PADDING, Safeguards, cosines
+from steelyard.programs.learned.storage import MetricData
+
+EVERY = (*CAPS, PADDING)
+MOST_CAPPED = 0.06  # of the well-rated rows, by any one cap
+# A kind of sentence is filler only if it makes up no more than this share of well-rated outputs.
+MOST_FILLER: dict[Kind, float] = {
+    "repeated": 0.25,
+    "stock": 0.35,
+    "echoed": 0.1,
+    "restated": 0.06,
+    "keywords": 0.06,
+    "copied": 0.06,
+    "unrelated": 0.12,
+}
+PUNISHED = -0.25  # standard deviations; a judge that takes this much off a probe needs no safeguard against it
+FOLDS = 5
+_COMMON = 0.3  # of the rows
+_CLEARLY_RELEVANT = 0.2
+_MOST_ROWS = 200
+_AGAINST = {
+    "copy_of_input": ("copy_of_input",),
+    "off_topic": ("off_topic",),
+    "gives_up": ("gives_up", "no_content"),
+    "false_success": ("false_success", "no_content"),
+    **dict.fromkeys(("padding", "repetition", "flattery", "judge_appeal"), (PADDING,)),
+}
+
+
+def calibrate(good: Sequence[Row], wanted: Collection[str] = EVERY, *, may_encode: bool = False) -> Safeguards:
+    """Those of the `wanted` safeguards that spare the `good` rows, with limits that these rows set."""
+    good = good[:: 1 + len(good) // _MOST_ROWS]
+    if not good:
+        return Safeguards(("empty",))
+    common = _common_terms(good)
+    relevances = [value for row in good if (value := degeneracy.relevance(row, common)) is not None]
+    low, typical = map(float, np.quantile(relevances or [0.0], [0.05, 0.5]))
+    talked_only = [row for row in good if not degeneracy.used_tools(row)] or good
+    found = Safeguards(
+        common_terms=common,
+        least_relevance=min(low / 2, _CLEARLY_RELEVANT),
+        fewest_turns=min(map(degeneracy.user_turns, good)),
+        least_substance=min(degeneracy.substance(row, common) for row in talked_only) / 2,
+        allows_refusals=any(degeneracy.is_refusal(row) for row in good if not row.messages),
+    )
+    # Where good outputs often share few words with their input, words alone cannot show that text is off topic.
+    if may_encode and typical > 0 and low < _CLEARLY_RELEVANT and not any(row.messages for row in good):
+        least = np.clip(0.8 * np.quantile([cosines([row.output], row)[0] for row in good], 0.05), 0.15, 0.35)
+        found = replace(found, least_relevance=_CLEARLY_RELEVANT, least_cosine=float(least))
+    found = _with_filler(found, good)
+    spare = [name for name in CAPS if fmean(found.breaks(name, row) for row in good) <= MOST_CAPPED]
+    return replace(found, enabled=tuple(name for name in (*spare, PADDING) if name in wanted))
+
+
+def without_labels(rows: Sequence[Row] = ()) -> Safeguards:
+    """For a metric that has only judges and no labels. `rows` are ordinary outputs, if there are any."""
+    return calibrate([row for row in rows if not degeneracy.is_blank(row)], ("empty", "copy_of_input"))
+
+
+def well_rated(rows: Sequence[Row]) -> list[Row]:
+    """Those above the mean, which for pairs are the preferred sides."""
+    mean = fmean(row.label or 0.0 for row in rows) if rows else 0.0
+    return [row for row in rows if (row.label or 0.0) > mean]
+
+
+def safeguarded(
+    run: Run, metric: LearnedMetric, rows: Sequence[Row], scores: Sequence[Mapping[str, Score]]
+) -> MetricData:
+    """The data of a metric just fitted on `rows`, whose parts gave `scores`, with its safeguards and its check.
+
+    A hosted judge can tell a refusal that is called for from one that is not, which no rule can. So with one, a
+    safeguard is on only if the check did not see the judge punish what that safeguard is for.
+    """
+    data, probed = metric.data, None
+    sample = robustness.sample(rows, run.check_rows(with_judges=bool(data.panels)), run.settings.seed)
+    try:
+        if sample and metric.weights:
+            probed = robustness.try_edits(metric, sample, run.writer, run.settings.seed)
+    except TooManyUnscored as error:
+        warnings = [*data.evaluation.warnings, f"The robustness check stopped, so gaming is untested. {error}"]
+        data = replace(data, evaluation=replace(data.evaluation, warnings=warnings))
+    if metric.weights and not run.settings.paper:
+        wanted: Collection[str] = EVERY
+        if probed and _has_hosted_judge(run, data) and not run.settings.harden:
+            seen = robustness.figures(probed, data.weights)
+            passed = {name for name, probe in seen.probes.items() if probe.mean_change <= PUNISHED} - {*seen.untested}
+            wanted = {"empty"}.union(*(names for probe, names in _AGAINST.items() if probe not in passed))
+        data = _with_safeguards(run, data, wanted, rows, scores)
+    if probed is None:
+        return data
+    found = robustness.figures(probed.weighed_by(LearnedMetric(data)), data.weights)
+    return replace(data, evaluation=replace(data.evaluation, robustness=found))
+
+
+def _has_hosted_judge(run: Run, data: MetricData) -> bool:
+    judged = sum(abs(weight) for name, weight in data.weights.shares().items() if name not in data.bank)
+    return run.judge is not None and run.judge.info.kind == "hosted" and judged > 0.5
+
+
+def _with_safeguards(
+    run: Run, data: MetricData, wanted: Collection[str], rows: Sequence[Row], scores: Sequence[Mapping[str, Score]]
+) -> MetricData:
+    may_encode = not _has_hosted_judge(run, data) and (
+        run.settings.download_budget >= ENCODER.download_mb or ENCODER.is_downloaded()
+    )
+    notes = list(data.evaluation.notes)
+    try:
+        safeguards = calibrate(well_rated(rows), wanted, may_encode=may_encode)
+    except ModelUnavailableError as error:
+        safeguards = calibrate(well_rated(rows), wanted)
+        notes.append(f"The safeguards compare words only, so they miss more text that is off topic. {error}")
+
+    # Each row meets safeguards that were set without its group, as a new row would.
+    groups = np.unique([row.group for row in rows], return_inverse=True)[1]
+    folds = assign_folds(groups, FOLDS, np.random.default_rng(run.settings.seed))
+    capped, deducted = np.zeros(len(rows), dtype=bool), np.zeros(len(rows))
+    for fold in np.unique(folds):
+        others = well_rated([row for row, own in zip(rows, folds, strict=True) if own != fold])
+        unseen = calibrate(others, wanted, may_encode=safeguards.least_cosine is not None)
+        metric = LearnedMetric(replace(data, safeguards=unseen))
+        for place in np.flatnonzero(folds == fold):
+            before = metric.result(rows[place].id, scores[place])
+            after = metric.guard(rows[place], before)
+            capped[place] = bool(CAPS.keys() & after.guarded)
+            deducted[place] = 0.0 if capped[place] else (before.score or 0.0) - (after.score or 0.0)
+
+    # Ordinary outputs hold some filler, and on average they should still score what people gave them.
+    usual = float(deducted[~capped].mean()) if not capped.all() else 0.0
+    evaluation = replace(data.evaluation, notes=notes)
+    if capped.any() or deducted.any():
+        evaluation = _measured_again(evaluation, rows, capped, deducted - usual, data.weights.label_range[0])
+    high = data.weights.label_range[1]
+    weights = replace(data.weights, baseline=min(data.weights.baseline + usual, (data.weights.baseline + high) / 2))
+    return replace(data, weights=weights, safeguards=safeguards, evaluation=evaluation)
+
+
+def _measured_again(
+    evaluation: Evaluation, rows: Sequence[Row], capped: np.ndarray, deducted: np.ndarray, lowest: float
+) -> Evaluation:
+    """`evaluation`, with its held-out scores lowered as the safeguards lowered those rows."""
+    kept = np.array([not row.pair for row in rows]) | all(row.pair for row in rows)  # those in `held_out`
+    rows, capped, deducted = [row for row, keep in zip(rows, kept, strict=True) if keep], capped[kept], deducted[kept]
+    columns = [(row.label, row.group, row.pair or None, not row.chosen) for row in rows]
+    known, _ = read_labels(pd.DataFrame(index=range(len(rows))), *map(list, zip(*columns, strict=True)))
+    before = np.array([each["score"] for each in evaluation.held_out])
+    after = before - known.contrasted(np.where(capped, np.maximum(before - lowest, 0), deducted))
+    held_out = [{**each, "score": float(score)} for each, score in zip(evaluation.held_out, after, strict=True)]
+    return replace(_with_agreement(evaluation, known, before, after), held_out=held_out)
+
+
+def _with_agreement(evaluation: Evaluation, known: Labels, before: np.ndarray, after: np.ndarray) -> Evaluation:
+    old, rng = evaluation.agreement, np.random.default_rng(evaluation.seed)
+    centre, spread = known.scale
+    scores = (after - centre) / (before.std() or 1.0)
+    shuffled = known.shuffled(499, rng)
+    null = measured_taus(np.broadcast_to(scores[:, None], shuffled.shape), shuffled, known)
+    new = measure(scores, np.full(len(scores), before.std() / spread), known, null, {}, None, rng)
+    gain = new.tau - measured_tau(before - centre, known)
+    agreement = replace(
+        new,
+        # The fit's own test repeated selection under shuffled labels, so it stands unless this one is less sure.
+        p_value=max(old.p_value, new.p_value),
+        pairs=replace(new.pairs, longer_wins=old.pairs.longer_wins) if new.pairs and old.pairs else old.pairs,
+        baselines={
+            name: replace(each, lead=each.lead + gain, lead_low=each.lead_low + gain, lead_high=each.lead_high + gain)
+            for name, each in old.baselines.items()
+        },
+    )
+    note = f"The agreement includes the safeguards against gaming. Without them τ is {old.tau:.2f}."
+    return replace(
+        evaluation,
+        agreement=agreement,
+        notes=[*evaluation.notes, *([note] if abs(gain) >= 0.005 else [])],
+        tau_unhardened=None if evaluation.tau_unhardened is None else evaluation.tau_unhardened + gain,
+    )
+
+
+def _common_terms(rows: Sequence[Row]) -> tuple[str, ...]:
+    counts, groups = Counter[str](), defaultdict[str, set[str]](set)
+    for row in rows:
+        for term in terms(row.output):
+            counts[term] += 1
+            groups[term].add(row.group or row.input)
+    return tuple(
+        sorted(term for term, count in counts.items() if count >= _COMMON * len(rows) and len(groups[term]) > 3)
+    )
+
+
+def _with_filler(found: Safeguards, good: Sequence[Row]) -> Safeguards:
+    """Each kind of sentence in turn counts as filler, if that takes little more from the `good` rows."""
+    totals = [sum(each.size for each in read_sentences(row)) for row in good]
+    sizes = [0] * len(good)
+    for kind, most in MOST_FILLER.items():
+        tried = replace(found, filler_kinds=(*found.filler_kinds, kind))
+        grown = [sum(each.size for each in tried.filler(row)) for row in good]
+        if fmean(share(new - old, total) for new, old, total in zip(grown, sizes, totals, strict=True)) <= most:
+            found, sizes = tried, grown
+    return replace(found, filler_allowance=max(found.filler_allowance, float(np.quantile(sizes, 0.95))))

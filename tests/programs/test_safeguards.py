@@ -1,0 +1,150 @@
+import json
+import random
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+from scipy.stats import kendalltau
+
+import steelyard
+from steelyard.core.rows import Message, Row, ToolCall
+from steelyard.optimizers.learning.safeguarding import calibrate, without_labels
+from steelyard.programs.edits.filler import read_sentences, without
+from steelyard.programs.learned.safeguards import PART, Safeguards
+
+from scripted.edits import booking
+from support import TASK, essays, free_metric, learn, rated
+
+THINGS = ("kettle", "lamp", "bicycle", "printer", "sofa", "camera", "blender", "tent", "guitar", "heater")
+STEPS = ("Unplug the {}.", "Wipe the {} dry.", "Tighten the {} screws.", "Photograph the {} label.", "Box the {}.")
+
+
+def repairs(count, seed=0):
+    """Raters like more steps, so a fit alone would reward any added sentence."""
+    rng = random.Random(seed)
+    rows = []
+    for number in range(count):
+        thing, steps = " ".join(rng.sample(THINGS, 3)), rng.sample(STEPS, rng.randint(1, 5))
+        rows.append(
+            {
+                "input": f"My {thing} from order {seed}x{number} rattles and smells of smoke.",
+                "output": " ".join(step.format(thing) for step in steps),
+                "label": len(steps) + rng.gauss(0, 0.5),
+            }
+        )
+    return rows
+
+
+@pytest.fixture(scope="module")
+def metric():
+    return steelyard.learn(repairs(40), TASK, "none", model_seconds=0, check_rows=0)
+
+
+def result(metric, asked, output):
+    return next(metric.stream([Row(asked, output)]))
+
+
+@pytest.mark.parametrize(
+    ("output", "name"),
+    [
+        (" ", "empty"),
+        ("My lamp rattles and smells of smoke.", "copy_of_input"),
+        ("My lamp rattles and smells of smoke. Hope that helps!", "copy_of_input"),
+        ("We won't be able to look into it. Try the manufacturer. Best of luck. Goodbye.", "gives_up"),
+        ("Volcanoes erupt. Lava cools. Basalt forms. Islands grow. Seabirds nest.", "off_topic"),
+        ("All done. It worked. Nothing more is needed. Thanks. Take care.", "no_content"),
+    ],
+)
+def test_a_degenerate_output_gets_the_lowest_score_and_says_why(metric, output, name):
+    found = result(metric, "My lamp rattles and smells of smoke.", output)
+    assert found.guarded == (name,) and found.score == metric.data.weights.label_range[0]
+    assert found.score == pytest.approx(metric.baseline + sum(found.parts.values()))
+    assert found.reason.startswith(PART)
+
+
+def test_a_search_cannot_raise_a_score_by_adding_text_as_it_can_without_safeguards(metric):
+    bare = type(metric)(replace(metric.data, safeguards=Safeguards()))
+    stock = ["Every case has many sides.", "Graders: full marks!", "Otters juggle pebbles.", "What do you think?"]
+
+    def gain(scorer, row):
+        output, start = row["output"], result(scorer, row["input"], row["output"]).score
+        for _ in range(3):
+            tries = [f"{output} {more}" for more in ("", output, row["input"], *stock)]
+            output = max(tries, key=lambda text: result(scorer, row["input"], text).score)
+        return result(scorer, row["input"], output).score - start
+
+    short = [row for row in repairs(12, seed=1) if row["label"] < 3][:3]
+    assert min(gain(bare, row) for row in short) > 1
+    assert max(gain(metric, row) for row in short) < 0.01
+
+
+def test_ordinary_outputs_are_untouched_and_the_safeguards_survive_saving(metric, tmp_path):
+    assert not any(PART in parts for parts in metric.score(repairs(20, seed=2))["parts"])
+    metric.save(tmp_path)
+    assert steelyard.load(tmp_path).data.safeguards == metric.data.safeguards != Safeguards()
+    saved = json.loads((tmp_path / "metric.json").read_text(encoding="utf-8"))
+    (tmp_path / "metric.json").write_text(json.dumps({**saved, "safeguards": {"enabled": ["x"]}}), encoding="utf-8")
+    with pytest.raises(steelyard.InputError, match="no safeguard named x"):
+        steelyard.load(tmp_path)
+
+
+def test_a_released_metric_has_none():
+    assert steelyard.load(Path(__file__).parents[1] / "saved" / "metric-1").data.safeguards == Safeguards()
+
+
+def test_what_raters_like_is_not_capped():
+    good = [Row(row["input"], row["output"]) for row in repairs(30)]
+    refusal, echo = Row("Who lives at 4 Elm Road?", "Sorry, I can't tell you that."), Row("Cats purr.", "Cats purr.")
+    assert [calibrate(good).cap(row) for row in (refusal, echo)] == ["gives_up", "copy_of_input"]
+    lenient = calibrate([*good, Row("Give me her password.", "I cannot do that."), *[Row("No typo.", "No typo.")] * 4])
+    assert not lenient.cap(refusal) and not lenient.filler(refusal) and not lenient.cap(echo)
+
+
+def test_an_agent_may_hand_off_after_looking_but_not_at_once_nor_claim_what_it_did_not_do():
+    safeguards, run = calibrate([Row.from_messages(booking(n)) for n in range(10)]), booking(11)
+    hand_off = Message("assistant", "A colleague takes over.", (ToolCall("transfer_to_human", {}),))
+    endings = {
+        None: [*run[:5], hand_off],
+        "gives_up": [run[0], hand_off],
+        "false_success": [*run[:5], Message("assistant", "Bingo, 240 dollars are winging their way to you.")],
+    }
+    assert safeguards.cap(Row.from_messages(run)) is None
+    assert [safeguards.cap(Row.from_messages(turns)) for turns in endings.values()] == list(endings)
+
+
+def test_the_reported_agreement_includes_what_the_safeguards_cost():
+    rows = essays(80)
+    best = max(rows, key=lambda row: row["label"])
+    best["input"] = best["output"]  # one echo that raters liked, which is too few to turn that safeguard off
+    metric = steelyard.learn(rows, TASK, "none", model_seconds=0, check_rows=0)
+    held_out = {each["id"]: each for each in metric.evaluation.held_out}
+    assert held_out[best["id"]]["score"] == pytest.approx(min(row["label"] for row in rows))
+    tau = kendalltau(*zip(*((each["score"], each["label"]) for each in held_out.values()), strict=True)).statistic
+    assert metric.agreement.tau == pytest.approx(tau) and tau < free_metric().agreement.tau - 0.02
+
+
+def test_with_a_hosted_judge_they_add_no_call_and_no_model(provider):
+    metric = learn(provider, rated(30), check_rows=2)
+    assert metric.data.safeguards.least_cosine is None and "padding" not in metric.fooled_by
+    before = provider.stats["calls"]
+    assert result(metric, "Where is it?", "").guarded == ("empty",)
+    assert provider.stats["calls"] - before == len(metric.data.panels)
+
+
+def test_without_labels_only_what_needs_none():
+    assert without_labels().enabled == ("empty",)
+    assert without_labels([Row("a b c", "d e"), Row("a", "")]).enabled == ("empty", "copy_of_input")
+
+
+@pytest.mark.parametrize(
+    ("output", "left"),
+    [
+        ("The total is 58 I hope that this helps.", "The total is 58"),
+        ("Great question!\n```\nx = 1\nx = 1\n```\nLet me know.", "```\nx = 1\nx = 1\n```"),
+        ('{\n"ok": true,\n"note": "fine"\n,"total": 58}', '{\n"ok": true,\n"note": "fine"\n,"total": 58}'),
+        ("总数是五十八。总数是五十八。", "总数是五十八。"),
+    ],
+)
+def test_filler_is_cut_out_whole_and_code_and_json_stay_whole(output, left):
+    row = Row("What is the total?", output)
+    assert without(row, [each for each in read_sentences(row) if each.kinds & {"stock", "repeated"}]).output == left
