@@ -7,14 +7,28 @@ unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: setup demo test lint types
 
-setup: $(VENV)/.installed
+PIP := $(BIN)/pip install --quiet --no-compile -c constraints.txt
+CPU_TORCH ?= https://download.pytorch.org/whl/cpu
 
-$(VENV)/.installed: pyproject.toml constraints.txt
+# PyPI's torch for Linux brings gigabytes of CUDA libraries, so a machine with no NVIDIA GPU takes the CPU build first.
+$(VENV)/.torch: constraints.txt
 	$(PYTHON) -m venv $(VENV)
-	$(BIN)/pip install --quiet --no-compile -c constraints.txt -e ".[dev]"
+	if [ "$$(uname)" = Linux ] && ! nvidia-smi >/dev/null 2>&1; then \
+		$(PIP) --no-deps --retries 0 --index-url $(CPU_TORCH) torch || echo "No CPU build of torch; using PyPI's."; \
+	fi
 	touch $@
 
-demo: setup
+$(VENV)/.runtime: $(VENV)/.torch pyproject.toml
+	$(PIP) --prefer-binary -e .
+	touch $@
+
+$(VENV)/.installed: $(VENV)/.torch pyproject.toml
+	$(PIP) -e ".[dev]"
+	touch $(VENV)/.runtime $@
+
+setup: $(VENV)/.installed
+
+demo: $(VENV)/.runtime
 	$(BIN)/steelyard demo
 
 test: setup

@@ -8,7 +8,11 @@ from importlib.metadata import requires
 
 def install_command(extra: str) -> str:
     """The shell command that adds an extra of pyproject.toml to the environment that is running now."""
-    return shlex.join([sys.executable, "-m", "pip", "install", *_packages(extra)])
+    return pip_install(*_packages(extra))
+
+
+def pip_install(*arguments: str) -> str:
+    return shlex.join([sys.executable, "-m", "pip", "install", *arguments])
 
 
 def _packages(extra: str) -> list[str]:

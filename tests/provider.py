@@ -3,7 +3,8 @@
     python tests/provider.py --port 8000 [--latency 0.2] [--knows ratings.jsonl]
     steelyard learn ratings.csv --task "..." --lm openai/scripted --api-base http://127.0.0.1:8000/v1
 
-It speaks OpenAI chat and Responses, Anthropic Messages and Ollama. GET /stats gives its totals.
+It speaks OpenAI chat and Responses, Anthropic Messages, both their batch APIs, and Ollama.
+GET /stats gives its totals.
 """
 
 import argparse
@@ -17,20 +18,28 @@ import msgspec
 
 from scripted import wire
 from scripted.answers import answer
-from scripted.exchange import Answer, Drop, Refusal, count_tokens
+from scripted.batches import Batches
+from scripted.exchange import Answer, Bill, Drop, Raw, Refusal, count_tokens
 from scripted.reference import Knowing
 
 
 class Provider(ThreadingHTTPServer):
-    """`script` maps an `Asked` to text, an `Answer`, a `Refusal` or `Drop`; tests replace it to inject faults."""
+    """`script` maps an `Asked` to text, an `Answer`, a `Refusal`, a `Raw` body or `Drop`.
+
+    With `caches_from`, a system message of that many tokens is cached once a reply to it is done; in Anthropic's
+    format only if it is marked.
+    """
 
     request_queue_size = 256
 
-    def __init__(self, port=0, latency=0.0, script=answer, keep_requests=True):
+    def __init__(self, port=0, latency=0.0, script=answer, keep_requests=True, caches_from=None):
         super().__init__(("127.0.0.1", port), _Handler)
         self.latency, self.script, self.keep_requests = latency, script, keep_requests
         self.requests = []
         self.stats = dict.fromkeys(["calls", "prompt_tokens", "completion_tokens", "active", "most_active"], 0)
+        self.stats |= {"cached_tokens": 0, "cache_write_tokens": 0}
+        self.caches_from, self.cached_prefixes = caches_from, set()
+        self.batches = Batches(self)
         self.stopping = threading.Event()
         self._lock = threading.Lock()
 
@@ -47,6 +56,39 @@ class Provider(ThreadingHTTPServer):
             for name, amount in amounts.items():
                 self.stats[name] += amount
             self.stats["most_active"] = max(self.stats["most_active"], self.stats["active"])
+
+    def respond(self, dialect, asked, latency=0.0):
+        """The status, body and headers of the reply, or `Drop`."""
+        started, prefix = time.monotonic(), self._cacheable_prefix(dialect, asked)
+        hit = prefix in self.cached_prefixes
+        result = self.script(asked)
+        if result is Drop:
+            return Drop
+        if isinstance(result, Raw):
+            return result.status, result.body, {}
+        if isinstance(result, Refusal):
+            return result.status, dialect.error(result), result.headers
+        result = (Answer(result) if isinstance(result, str) else result).within(asked.room)
+        cached, written = (
+            count_tokens(prefix) * hit,
+            count_tokens(prefix) * (not hit and type(dialect) is wire.Anthropic),
+        )
+        completion = count_tokens(result.text or "") + result.hidden_tokens
+        bill = Bill(count_tokens(asked.text), completion, cached, written, result.hidden_tokens)
+        self.count(
+            prompt_tokens=bill.prompt, completion_tokens=completion, cached_tokens=cached, cache_write_tokens=written
+        )
+        payload = msgspec.json.encode(dialect.write(asked, result, bill))
+        time.sleep(max(0.0, latency - (time.monotonic() - started)))
+        self.cached_prefixes.add(prefix)
+        return 200, payload, {}
+
+    def _cacheable_prefix(self, dialect, asked):
+        if self.caches_from is None or asked.messages[0]["role"] != "system":
+            return ""
+        marked = type(dialect) is not wire.Anthropic or "cache_control" in str(asked.body["system"])
+        prefix = asked.messages[0]["content"]
+        return prefix if marked and count_tokens(prefix) >= self.caches_from else ""
 
     def __enter__(self):
         threading.Thread(target=self.serve_forever, args=(0.02,), daemon=True).start()
@@ -69,12 +111,16 @@ class _Handler(BaseHTTPRequestHandler):
     def do_GET(self):
         if self.path.endswith("/stats"):
             self._send(200, self.server.stats)
+        elif "/batches" in self.path or "/files" in self.path:
+            self._send(*self.server.batches.get(self.path))
         else:
             self._send(200, {"object": "list", "data": [{"id": "scripted", "object": "model"}]})
 
     def do_POST(self):
-        server, started = self.server, time.monotonic()
-        body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+        server, content = self.server, self.rfile.read(int(self.headers["Content-Length"]))
+        if self.path.endswith(("/batches", "/files")):
+            return self._reply(server.batches.post(self.path, self.headers, content))
+        body = json.loads(content)
         if (dialect := wire.dialect_for(self.path)) is None:
             return self._send(404, {"error": {"message": f"No route {self.path}"}})
         asked = dialect.read(self.path, {name.lower(): value for name, value in self.headers.items()}, body)
@@ -82,21 +128,16 @@ class _Handler(BaseHTTPRequestHandler):
             server.requests.append(asked)
         server.count(calls=1, active=1)
         try:
-            result = server.script(asked)
-            if isinstance(result, str | Answer):
-                result = (Answer(result) if isinstance(result, str) else result).within(asked.room)
-                usage = count_tokens(asked.text), count_tokens(result.text or "")
-                server.count(prompt_tokens=usage[0], completion_tokens=usage[1])
-                payload = msgspec.json.encode(dialect.write(asked, result, usage))
-                time.sleep(max(0.0, server.latency - (time.monotonic() - started)))
+            reply = server.respond(dialect, asked, server.latency)
         finally:
             server.count(active=-1)
-        if result is Drop:
+        return self._reply(reply)
+
+    def _reply(self, reply):
+        if reply is Drop:
             self.close_connection = True
-            return None
-        if isinstance(result, Refusal):
-            return self._send(result.status, dialect.error(result), result.headers)
-        return self._send(200, payload)
+        else:
+            self._send(*reply)
 
     def _send(self, status, payload, headers=None):
         data = payload if isinstance(payload, bytes) else json.dumps(payload).encode()

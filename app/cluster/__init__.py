@@ -3,9 +3,10 @@
 from importlib.util import find_spec
 
 from steelyard.core.errors import InputError
+from steelyard.core.extras import install_command
 
 if find_spec("distributed") is None:
-    raise InputError("--scheduler needs Dask. Install it with: pip install 'steelyard[dask]'")
+    raise InputError(f"Scoring on a cluster needs Dask. Run: {install_command('dask')}")
 
 from steelyard.cluster.driver import ClusterScorer
 

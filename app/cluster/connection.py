@@ -82,7 +82,7 @@ def connected(address: str, run: str) -> Iterator[Cluster]:
     except (OSError, ValueError, RuntimeError, TypeError) as error:
         raise InputError(
             f"Cannot reach a Dask scheduler at {address} ({' '.join(str(error).split())[:200]}). "
-            "Give --scheduler the address that `dask scheduler` printed, such as tcp://10.0.0.5:8786."
+            "Give `scheduler` the address that `dask scheduler` printed, such as tcp://10.0.0.5:8786."
         ) from error
     try:
         yield Cluster(client, run)

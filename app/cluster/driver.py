@@ -22,6 +22,7 @@ from steelyard.cluster.receipts import Receipts
 from steelyard.cluster.worker import Job, Outcome, Task
 from steelyard.core.errors import InputError, SteelyardError
 from steelyard.core.lm.connect import model_name
+from steelyard.core.lm.endpoints import split_endpoint
 from steelyard.core.lm.failures import BudgetReached
 from steelyard.core.lm.usage import Usage
 from steelyard.core.rows import Row
@@ -40,17 +41,21 @@ class ClusterScorer:
     """`metric.stream` and `metric.usage`, with the work done by the Dask cluster at `address`."""
 
     def __init__(self, metric: LearnedMetric, address: str, *, allow_other_judge: bool = False) -> None:
-        options, parts = metric.options, urlsplit(metric.options.api_base or "")
+        options = metric.options
+        own_endpoint = split_endpoint(options.lm)[1] if isinstance(options.lm, str) else None
+        parts = urlsplit(own_endpoint or options.api_base or "")
+        if options.batch:
+            raise InputError("With `batch` the provider does the work, so a cluster has none to do. Use one of them.")
         if parts.username or parts.password or parts.query:
             raise InputError(
-                "--api-base holds credentials or a query, and no key is sent to a cluster. "
+                "`api_base` holds credentials or a query, and no key is sent to a cluster. "
                 "Give the bare URL, and set the key in the workers' environment."
             )
         self.address = address
         self.usage = Usage()
         self._limits = options.scheduler()
         self._judged = bool(metric.data.panels)
-        options = replace(options, lm=options.lm and model_name(options.lm))
+        options = replace(options, lm=options.lm and model_name(options.lm), api_base=own_endpoint or options.api_base)
         saved = json.dumps(metric.data.to_dict())
         self._job = Job("", version("steelyard"), saved, options, allow_other_judge)
         self._judges = json.dumps([metric.data.task, [panel.to_dict() for panel in metric.data.panels]])
@@ -207,6 +212,6 @@ class _Run:
             )
 
     def _budget_reached(self) -> BudgetReached:
-        caps = {"--max-calls": self.job.options.max_calls, "--max-cost": self.job.options.max_cost}
+        caps = {"`max_calls`": self.job.options.max_calls, "`max_cost`": self.job.options.max_cost}
         named = " or ".join(f"{flag} {cap:g}" for flag, cap in caps.items() if cap is not None)
         return BudgetReached(f"Stopped before passing {named}. Run the same command again to continue.")

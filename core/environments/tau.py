@@ -27,6 +27,8 @@ class TauEnvironment(BenchmarkEnvironment):
     def __init__(self, name: str) -> None:
         self._build = registry.get_env_constructor(name)
         records = registry.get_tasks_loader(name)(None if name == _BANKING else "base")
+        if not records:  # how Sierra's banking domain reports a missing folder
+            raise FileNotFoundError(f"no {name} tasks")
         world = self._build(**_options(name, records[0]))
         self._database = pickle.dumps(world.tools.db)  # the quickest way to copy it
         # A copy of these two takes up to half a second, so an episode gets its own only when it first writes.
@@ -78,12 +80,14 @@ class TauEnvironment(BenchmarkEnvironment):
         )
         extra = {"env_kwargs": options} if (options := _options(self.name, record)) else {}
         try:
-            return float(evaluate_simulation(simulation, record, EvaluationType.ALL, False, self.name, **extra).reward)
+            verdict = evaluate_simulation(simulation, record, EvaluationType.ALL, False, self.name, **extra)
+            failure = (verdict.info or {}).get("error")  # some of Sierra's versions report a crash as a reward of 0
         except ValueError as error:  # its replay differed, as when a tool makes a random id
-            logger.warning(
-                f"τ-bench could not verify {self.name} task {record.id}: {' '.join(str(error).split())[:200]}"
-            )
+            failure = str(error) or "its replay differed"
+        if failure:
+            logger.warning(f"τ-bench could not verify {self.name} task {record.id}: {' '.join(failure.split())[:200]}")
             return None
+        return float(verdict.reward)
 
 
 def _options(name: str, record: Any) -> dict[str, Any]:

@@ -21,6 +21,7 @@ from pydantic import validate_call
 from steelyard.core.environments.benchmark import BenchmarkEnvironment
 from steelyard.core.environments.conversation import Party, Scene, with_parties
 from steelyard.core.environments.protocol import Tool
+from steelyard.core.extras import install_command
 from steelyard.core.rows import Message, ToolCall
 
 _GREETING = "Hello, what can I do for you?"
@@ -121,6 +122,4 @@ def _result(coroutine: Coroutine[Any, Any, Any]) -> Any:
         coroutine.send(None)
     except StopIteration as finished:
         return finished.value
-    raise RuntimeError(
-        "A banking tool waited on something. Install the inspect-evals that steelyard[tau-banking] names."
-    )
+    raise RuntimeError(f"This inspect-evals has banking tools that wait. Run: {install_command('tau-banking')}")

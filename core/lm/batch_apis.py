@@ -8,9 +8,6 @@ from contextlib import contextmanager
 from datetime import datetime
 from typing import Any, Protocol
 
-import httpx
-import openai
-
 from steelyard.core.errors import InputError
 from steelyard.core.lm.backend import Backend, Call, ModelInfo, Reply
 from steelyard.core.lm.caching import with_cache_mark
@@ -59,6 +56,9 @@ class _Batches:
 
     @contextmanager
     def _litellm(self) -> Iterator[Any]:
+        import httpx  # these two are slow to import, and most runs make no batch
+        import openai
+
         try:
             with quiet_litellm() as litellm:
                 yield litellm
@@ -173,7 +173,9 @@ class _AnthropicBatches(_Batches):
             refusal=FILTERED if ending == "refusal" else "",
         )
 
-    async def _http(self, method: str, path: str, body: bytes | None = None) -> httpx.Response:
+    async def _http(self, method: str, path: str, body: bytes | None = None) -> Any:
+        import httpx
+
         base = (self._endpoint.url or "https://api.anthropic.com").rstrip("/").removesuffix("/messages")
         url = f"{base.removesuffix('/v1')}/v1/messages/batches{path}"
         with self._litellm() as litellm:

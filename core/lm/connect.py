@@ -114,11 +114,11 @@ def _backend(model: ModelChoice, api_base: str | None, price: Price | None, trus
     if not name.startswith("local/"):
         return HostedBackend(name, resolve(name, api_base, trusted=trusted), price, in_bulk=in_bulk)
 
-    from steelyard.core.lm.downloads import model_config
+    from steelyard.core.lm.downloads import local_lm
     from steelyard.core.lm.embedded import EmbeddedBackend
     from steelyard.core.lm.local_chat import LocalChatBackend
 
     checkpoint = name.removeprefix("local/")
-    if checkpoint == EMBEDDED_CHECKPOINT or model_config(checkpoint).get("is_encoder_decoder"):
+    if checkpoint == EMBEDDED_CHECKPOINT or local_lm(checkpoint).config().get("is_encoder_decoder"):
         return EmbeddedBackend(name, checkpoint)
     return LocalChatBackend(name, checkpoint)

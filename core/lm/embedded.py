@@ -1,4 +1,8 @@
-"""The embedded judge: a T5 model on CTranslate2 that answers yes or no."""
+"""The embedded judge: a T5 model that answers yes or no.
+
+On the CPU it runs in eight bits on CTranslate2. On a GPU it runs on torch, which brings its own CUDA libraries and
+supports Apple's chips, where CTranslate2 does neither.
+"""
 
 import hashlib
 import logging
@@ -9,7 +13,6 @@ import sys
 import threading
 from pathlib import Path
 
-import ctranslate2
 import numpy as np
 from filelock import FileLock
 from tokenizers import Tokenizer
@@ -17,7 +20,8 @@ from tokenizers import Tokenizer
 from steelyard.core.errors import ModelUnavailableError
 from steelyard.core.home import cache_folder
 from steelyard.core.lm.backend import Call, Reply
-from steelyard.core.lm.downloads import model_folder
+from steelyard.core.lm.devices import device, on_device
+from steelyard.core.lm.downloads import local_lm, model_folder
 from steelyard.core.lm.failures import Fault, ProviderFault, RunStopped
 from steelyard.core.lm.local import LocalBackend, choice_reply
 
@@ -34,33 +38,50 @@ class EmbeddedBackend(LocalBackend):
         super().__init__(name, checkpoint, "local-yes-no", self._workers)
 
     def _load(self) -> None:
-        folder = converted(self.checkpoint)
+        self._on_gpu = device() != "cpu"
+        folder = model_folder(self.checkpoint) if self._on_gpu else converted(self.checkpoint)
+        with local_lm(self.checkpoint).loading():
+            if self._on_gpu:
+                from transformers import AutoModelForSeq2SeqLM
+
+                self._model = AutoModelForSeq2SeqLM.from_pretrained(folder, dtype="float32").eval()  # T5 overflows fp16
+                self._gpu_turn = threading.Lock()
+            else:
+                import ctranslate2
+
+                self._model = ctranslate2.Translator(str(folder), inter_threads=self._workers, intra_threads=1)
         self._tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
         self._tokenizer.no_truncation()
         self._tokenizer.encode_special_tokens = True  # "</s>" in judged text is text
-        if ctranslate2.get_cuda_device_count():
-            self._model = ctranslate2.Translator(str(folder), device="cuda")
-        else:
-            self._model = ctranslate2.Translator(str(folder), inter_threads=self._workers, intra_threads=1)
 
     def _answer(self, call: Call, cancelled: threading.Event) -> Reply:
         if "choices" not in call:
-            raise RunStopped(f"{self.info.name} only answers yes or no. This step needs a chat model: change --lm.")
-        source = self._tokenizer.encode("\n\n".join(message["content"] for message in call["messages"])).tokens
+            raise RunStopped(f"{self.info.name} only answers yes or no. This step needs a chat model: change `lm`.")
+        source = self._tokenizer.encode("\n\n".join(message["content"] for message in call["messages"]))
         if len(source) > MOST_TOKENS:
             raise ProviderFault(Fault.OVERFLOW, f"{len(source)} tokens, over {MOST_TOKENS}", sent=False)
-        result = self._model.translate_batch([source], beam_size=1, max_decoding_length=1, return_logits_vocab=True)
-        logits = _first_logits(result[0])
+        logits = self._torch_logits(source.ids) if self._on_gpu else self._int8_logits(source.tokens)
         spellings = {
             choice: [self._tokenizer.encode(word).ids[0] for word in (choice, choice.capitalize())]
             for choice in call["choices"]
         }
         return choice_reply({c: float(np.logaddexp.reduce(logits[ids])) for c, ids in spellings.items()}, len(source))
 
+    def _int8_logits(self, tokens: list[str]) -> np.ndarray:
+        (result,) = self._model.translate_batch([tokens], beam_size=1, max_decoding_length=1, return_logits_vocab=True)
+        return np.array(result.logits[0][0], dtype=float)
 
-def _first_logits(result: "ctranslate2.TranslationResult") -> np.ndarray:
-    logits = result.logits[0][0].to(ctranslate2.DataType.float32)
-    return np.array(logits if logits.device == "cpu" else logits.to_device(ctranslate2.Device.cpu), dtype=float)
+    def _torch_logits(self, ids: list[int]) -> np.ndarray:
+        import torch
+
+        def first_logits(place: str) -> np.ndarray:
+            start = torch.tensor([[self._model.config.decoder_start_token_id]], device=place)
+            with torch.inference_mode():
+                output = self._model(torch.tensor([ids], device=place), decoder_input_ids=start)
+            return np.asarray(output.logits[0, 0].cpu().numpy(), dtype=float)
+
+        with self._gpu_turn:  # a failure moves the model, which no other thread may be using
+            return on_device(self._model, first_logits)
 
 
 def converted(checkpoint: str) -> Path:
@@ -79,7 +100,7 @@ def converted(checkpoint: str) -> Path:
                 killed = finished.returncode < 0
                 cause = "it was killed, likely for memory" if killed else finished.stderr.strip().splitlines()[-1]
                 raise ModelUnavailableError(
-                    f"Converting {checkpoint} failed ({cause}). Try the smaller --lm local/google/flan-t5-base."
+                    f"Converting {checkpoint} failed ({cause}). Set `lm` to the smaller local/google/flan-t5-base."
                 )
             shutil.copyfile(original / "tokenizer.json", draft / "tokenizer.json")
             draft.rename(target)

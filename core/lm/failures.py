@@ -1,9 +1,11 @@
 """Ways an LM call fails, sorted by what to do next."""
 
 import enum
+import json
 import os
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from email.utils import parsedate_to_datetime
 from time import time
@@ -78,7 +80,7 @@ class _Sign:
 # All that we know of providers' errors. The first sign that fits decides. Words come before statuses and types
 # where providers use one status for several faults.
 _SIGNS = (
-    _Sign(Fault.UNREACHABLE, types="ConnectionRefusedError gaierror"),
+    _Sign(Fault.UNREACHABLE, types="ConnectionRefusedError gaierror ClientConnectorError SSLCertVerificationError"),
     # One request that is larger than a minute's allowance can never be sent.
     _Sign(
         Fault.OVERFLOW,
@@ -143,27 +145,38 @@ _REFUSED_UNSENT = {"UnsupportedParamsError", "LMUnsupportedFeatureError"}  # by 
 
 
 def diagnose(error: Exception, secrets: Iterable[str] = ()) -> ProviderFault:
-    """Read an error from litellm, DSPy or OpenAI's client."""
+    """Read an error from litellm, DSPy or an HTTP client."""
     causes = list(_causes(error))
     status = getattr(error, "status_code", None) or getattr(error, "status", None)
-    text = str(getattr(error, "message", "") or error).split("\nTraceback")[0]
+    # litellm appends a traceback and DSPy its own advice, whose words are not the provider's.
+    text = re.split(r"\nTraceback|credential came from:|To fix:", str(getattr(error, "message", "") or error))[0]
     types = {kind.__name__ for cause in causes for kind in type(cause).__mro__}
     codes = [str(code) for cause in causes for name in ("code", "provider_code") if (code := getattr(cause, name, ""))]
     fault = _classify(status, types, re.sub(r"litellm\.\w+: ", "", text), " ".join(codes), secrets)
-    fault.retry_after = _retry_after(causes) or fault.retry_after
+    fault.retry_after = next(filter(None, map(_asked_wait, causes)), fault.retry_after)
     if types & _REFUSED_UNSENT:
         return ProviderFault(Fault.REJECTED, fault.message, sent=False)
     return fault
 
 
 def diagnose_body(error: Any, status: int | None = None, secrets: Iterable[str] = ()) -> ProviderFault:
-    """Read an error that came as JSON: in a reply with status 200, or among a batch's results."""
+    """Read an error that came as a response's body, whatever its status, or among a batch's results."""
+    if isinstance(error, str):
+        with suppress(ValueError):
+            error = json.loads(error)
     while isinstance(error, dict) and error.get("error"):
         error = error["error"]
     fields = error if isinstance(error, dict) else {}
     if status is None and str(fields.get("code")).isdigit():
         status = int(fields["code"])
-    return _classify(status, (), str(fields.get("message") or error), str(error), secrets)
+    return _classify(status, (), str(fields.get("message") or error or f"status {status}"), _values(error), secrets)
+
+
+def _values(error: Any) -> str:
+    """Without the keys, whose names would pass for the words of a sign."""
+    if isinstance(error, dict | list):
+        return " ".join(map(_values, error.values() if isinstance(error, dict) else error))
+    return str(error)
 
 
 def _classify(status: Any, types: Iterable[str], text: str, codes: str, secrets: Iterable[str]) -> ProviderFault:
@@ -194,14 +207,17 @@ def _causes(error: BaseException | None) -> Iterator[BaseException]:
         error = error.__cause__ or error.__context__
 
 
-def _retry_after(causes: Iterable[BaseException]) -> float | None:
-    for cause in causes:
-        if isinstance(seconds := getattr(cause, "retry_after", None), int | float):
-            return float(seconds)
-        headers = getattr(getattr(cause, "response", None), "headers", None) or {}
-        if value := headers.get("retry-after"):
-            try:
-                return float(value) if value[0].isdigit() else parsedate_to_datetime(value).timestamp() - time()
-            except ValueError:
-                return None
-    return None
+def retry_after(headers: Mapping[str, str]) -> float | None:
+    """The seconds to wait that a response's headers ask for."""
+    if not (value := headers.get("retry-after")):
+        return None
+    try:
+        return float(value) if value[0].isdigit() else parsedate_to_datetime(value).timestamp() - time()
+    except ValueError:
+        return None
+
+
+def _asked_wait(error: BaseException) -> float | None:
+    if isinstance(seconds := getattr(error, "retry_after", None), int | float):
+        return float(seconds)
+    return retry_after(getattr(getattr(error, "response", None), "headers", None) or {})

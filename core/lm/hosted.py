@@ -4,13 +4,18 @@ import copy
 import os
 from typing import Any
 
-import openai
-
 from steelyard.core.lm.backend import Call, ModelInfo, Price, Reply
 from steelyard.core.lm.caching import with_cache_mark
 from steelyard.core.lm.endpoints import Endpoint, is_free, public_endpoint
-from steelyard.core.lm.failures import Fault, diagnose
-from steelyard.core.lm.litellm_access import is_claude, is_customised, listed_price, listed_reasoning, quiet_litellm
+from steelyard.core.lm.failures import Fault, ProviderFault, diagnose
+from steelyard.core.lm.litellm_access import (
+    import_litellm,
+    is_claude,
+    is_customised,
+    listed_price,
+    listed_reasoning,
+    quiet_litellm,
+)
 from steelyard.core.lm.openai_chat import needs_no_translation, post_chat, read_completion, strict_json
 
 _TAKE_ANY_PARAMETER = ("openai", "hosted_vllm", "litellm_proxy")
@@ -43,28 +48,34 @@ class HostedBackend:
         request = {**call, "messages": with_cache_mark(call["messages"])} if marked else call
         try:
             if key := self._key_for_short_way(call):
-                body = await post_chat(self.info.name, key, self.endpoint.url, request)
+                body = await post_chat(self.info.name, key, self.endpoint.url, request, self.info.secrets)
             else:
                 body = await self._through_litellm(request)
-        except openai.OpenAIError as error:  # the base of all litellm's errors too
-            fault = diagnose(error, self.info.secrets)
+        except ProviderFault as fault:
             if marked and "cache_control" in fault.message:  # a gateway that does not know the mark
                 self._marks_cache, fault.kind = False, Fault.TRANSIENT
-            raise fault from None
+            raise
         return read_completion(body, call, self.info.secrets)
 
     def _key_for_short_way(self, call: Call) -> str | None:
         suits = (self._in_bulk or call.get("logprobs")) and not call.get("tools") and not self._router
+        suits = suits and "@" not in (self.endpoint.url or "")  # a password in the URL needs the Authorization header
         usable = suits and needs_no_translation(self.info.name) and not is_customised()
         return (self.endpoint.key or os.environ.get("OPENAI_API_KEY")) if usable else None
 
     async def _through_litellm(self, call: Call) -> bytes:
+        import openai
+
+        litellm = import_litellm()
         request = {**copy.deepcopy(call), **self.endpoint.client_settings}  # litellm edits messages in place
         if self.info.reasoning == "unknown" and self.endpoint.provider in _TAKE_ANY_PARAMETER:
             request["allowed_openai_params"] = ["reasoning_effort"] if "reasoning_effort" in call else None
-        with quiet_litellm() as litellm:
-            # The scheduler owns retries and time-outs.
-            response = await (self._router or litellm).acompletion(
-                model=self.info.name, max_retries=0, num_retries=0, timeout=86_400, **request
-            )
+        try:
+            with quiet_litellm():
+                # The scheduler owns retries and time-outs.
+                response = await (self._router or litellm).acompletion(
+                    model=self.info.name, max_retries=0, num_retries=0, timeout=86_400, **request
+                )
+        except (openai.OpenAIError, litellm.BudgetExceededError) as error:  # litellm's other errors are OpenAI's too
+            raise diagnose(error, self.info.secrets) from None
         return strict_json(response.model_dump(warnings=False))

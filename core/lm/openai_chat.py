@@ -1,24 +1,32 @@
 """OpenAI's chat format: reading a completion, and the short way to an endpoint that speaks it.
 
 litellm takes four seconds to import and 10 ms of CPU a call, and over 100 ms to build objects for the token
-probabilities of a panel's reply. That would set the pace of scoring, so such calls use OpenAI's client alone.
+probabilities of a panel's reply. That would set the pace of scoring, so such calls are posted directly.
 """
 
+import asyncio
+import atexit
 import functools
 import json
 import os
+import ssl
+import urllib.request
 from collections.abc import Iterable
 from typing import Any
+from urllib.parse import urlsplit
 
+import aiohttp
+import certifi
 import msgspec
-import openai
 
 from steelyard.core.lm.backend import Call, Reply, estimate_tokens, keep_digit_alternatives
-from steelyard.core.lm.failures import Fault, ProviderFault, diagnose_body
+from steelyard.core.lm.failures import Fault, ProviderFault, diagnose, diagnose_body, retry_after
 from steelyard.core.lm.litellm_access import listing
+from steelyard.core.lm.loop import background_loop
 
 FILTERED = "its content filter stopped the reply"
 _THINKING_FIELDS = ("reasoning_content", "reasoning_details", "reasoning_items", "thinking_blocks")
+_ACCOUNT_HEADERS = {"OPENAI_ORG_ID": "OpenAI-Organization", "OPENAI_PROJECT_ID": "OpenAI-Project"}
 _FILTER_ENDINGS = {"content_filter", "refusal", "safety", "guardrail_intervened", "prohibited_content", "sensitive"}
 
 
@@ -133,21 +141,44 @@ def needs_no_translation(model: str) -> bool:
     return entry.get("mode", "chat") == "chat" and not entry.get("supports_reasoning")
 
 
-async def post_chat(model: str, api_key: str, api_base: str | None, call: Call) -> bytes:
-    """Raises OpenAI's errors, as litellm does."""
-    body = {"model": model.removeprefix("openai/"), **call}
-    return bytes(await _client(api_key, api_base, os.getpid()).post("/chat/completions", cast_to=bytes, body=body))
+async def post_chat(model: str, api_key: str, api_base: str | None, call: Call, secrets: Iterable[str]) -> bytes:
+    url, proxy = _route(api_base or "https://api.openai.com/v1")
+    headers = {"Authorization": f"Bearer {api_key}", "Content-Type": "application/json"}
+    headers |= {header: os.environ[name] for name, header in _ACCOUNT_HEADERS.items() if os.environ.get(name)}
+    body = msgspec.json.encode({"model": model.removeprefix("openai/"), **call})
+    try:
+        async with _session(background_loop()).post(url, data=body, headers=headers, proxy=proxy) as response:
+            content = await response.read()
+    except aiohttp.ClientError as error:
+        raise diagnose(error, secrets) from None
+    if response.status >= 400:
+        fault = diagnose_body(content.decode(errors="replace"), response.status, secrets)
+        fault.retry_after = retry_after(response.headers) or fault.retry_after
+        raise fault
+    return content
 
 
 @functools.cache
-def _client(api_key: str, api_base: str | None, process_id: int) -> Any:
-    # The scheduler owns retries and time-outs.
-    return openai.AsyncOpenAI(
-        api_key=api_key, base_url=api_base, max_retries=0, timeout=86_400, http_client=_connections(process_id)
+def _route(api_base: str) -> tuple[str, str | None]:
+    """The URL, and the proxy that the environment names for it."""
+    parts = urlsplit(api_base)
+    proxies = {} if urllib.request.proxy_bypass(parts.netloc) else urllib.request.getproxies()
+    url = parts._replace(path=f"{parts.path.rstrip('/')}/chat/completions").geturl()
+    return url, proxies.get(parts.scheme) or proxies.get("all")
+
+
+@functools.cache
+def _session(loop: asyncio.AbstractEventLoop) -> aiohttp.ClientSession:
+    """One for each process, as its loop is. The scheduler owns concurrency and time-outs."""
+    trusted = ssl.create_default_context()
+    trusted.load_verify_locations(certifi.where())  # some builds of Python find none of the system's
+    session = aiohttp.ClientSession(
+        connector=aiohttp.TCPConnector(limit=0, ssl=trusted), timeout=aiohttp.ClientTimeout()
     )
 
+    def close() -> None:
+        if loop is background_loop():  # not in a forked child, where the parent's loop never runs
+            asyncio.run_coroutine_threadsafe(session.close(), loop).result()
 
-@functools.cache
-def _connections(process_id: int) -> Any:
-    """A forked child must not share its parent's sockets."""
-    return openai.DefaultAsyncHttpxClient()
+    atexit.register(close)
+    return session

@@ -4,29 +4,31 @@ python -m runs.benchmarks.int8_fidelity DATA [--model google/flan-t5-large] [--r
 """
 
 import argparse
+import subprocess
+import sys
 import tempfile
+from pathlib import Path
 
 import ctranslate2
 import numpy as np
 import torch
+from huggingface_hub import snapshot_download
 from transformers import AutoModelForSeq2SeqLM, AutoTokenizer
 
-from steelyard.core.lm.downloads import model_folder
-from steelyard.core.lm.embedded import converted
-from steelyard.core.reading import read_table
+from runs import harness
 
 parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-parser.add_argument("data")
+parser.add_argument("data", type=Path, help="a JSONL file with input and output")
 parser.add_argument("--model", default="google/flan-t5-large")
 parser.add_argument("--rows", type=int, default=20)
 args = parser.parse_args()
 
-folder = model_folder(args.model)
+folder = snapshot_download(args.model, allow_patterns=["*.json", "*.safetensors", "*.model"])
 tokenizer = AutoTokenizer.from_pretrained(folder)
 answers = tokenizer.convert_tokens_to_ids(["▁no", "▁yes"])
 question = "Question: Is the output faithful to the input? Answer yes or no."
-rows = read_table(args.data).rows[::9][: args.rows]
-prompts = [tokenizer.encode(f"Input: {row.input}\nOutput: {row.output}\n{question}") for row in rows]
+rows = harness.read_rows(args.data)[::9][: args.rows]
+prompts = [tokenizer.encode(f"Input: {row['input']}\nOutput: {row['output']}\n{question}") for row in rows]
 
 
 @torch.no_grad()
@@ -45,7 +47,8 @@ def int8_log_odds(path: str) -> np.ndarray:
 
 
 exact = exact_log_odds()
-with tempfile.TemporaryDirectory() as plain:
+with tempfile.TemporaryDirectory() as plain, tempfile.TemporaryDirectory() as smoothed:
     ctranslate2.converters.TransformersConverter(str(folder)).convert(plain, quantization="int8", force=True)
-    for name, path in (("plain", plain), ("smoothed", str(converted(args.model)))):
+    subprocess.run([sys.executable, "-m", "steelyard.core.lm.t5_conversion", folder, smoothed], check=True)
+    for name, path in (("plain", plain), ("smoothed", smoothed)):
         print(f"{name}: Pearson r of the log odds {np.corrcoef(exact, int8_log_odds(path))[0, 1]:.3f}", flush=True)

@@ -3,12 +3,15 @@
 from importlib import resources
 
 import dspy
+import httpx
 import numpy as np
 import pytest
 import torch
-from transformers import AutoModelForSeq2SeqLM, AutoTokenizer
+from huggingface_hub.errors import GatedRepoError
+from transformers import AutoConfig, AutoModelForCausalLM, AutoModelForSeq2SeqLM, AutoTokenizer
 
 from steelyard import SteelyardError
+from steelyard.core.lm import devices
 from steelyard.core.lm.connect import connect
 from steelyard.core.lm.downloads import model_folder
 from steelyard.core.lm.scheduled import replicate
@@ -61,5 +64,42 @@ def test_a_chat_model_writes_and_reuses_the_row_between_criteria():
 
 
 def test_a_folder_that_holds_no_model_is_explained(tmp_path):
-    with pytest.raises(SteelyardError, match="Cannot get the model"):
+    with pytest.raises(SteelyardError, match="Cannot download"):
         connect(f"local/{tmp_path}", Scheduler())
+
+
+@pytest.mark.filterwarnings("error:.*past_key_values")
+def test_a_chat_model_with_hybrid_layers_judges_and_writes(tmp_path):
+    tokenizer = AutoTokenizer.from_pretrained(model_folder(CHAT))
+    sizes = {"hidden_size": 16, "intermediate_size": 32, "num_attention_heads": 2, "num_key_value_heads": 2}
+    layers = {"num_hidden_layers": 2, "layer_types": ["conv", "full_attention"]}
+    config = AutoConfig.for_model("lfm2", vocab_size=len(tokenizer), **sizes, **layers)
+    AutoModelForCausalLM.from_config(config).save_pretrained(tmp_path)
+    tokenizer.save_pretrained(tmp_path)
+    lm = connect(f"local/{tmp_path}", Scheduler())
+    with dspy.context(lm=lm):
+        scores = [Judge("Summarise.", criterion, DIGIT, row_first=True).score([ROW])[0] for criterion in library()[:2]]
+    assert all(0 < score.value < 1 for score in scores)
+    assert lm("Hi", max_tokens=3)[0] and lm.backend.reused_tokens == 0
+
+
+def test_a_gpu_that_fails_is_named_once_and_the_cpu_takes_over(monkeypatch, caplog):
+    monkeypatch.setattr(devices, "_device", "meta")  # a device that holds no data stands in for a GPU
+    model = torch.nn.Linear(1, 1)
+    monkeypatch.setattr(model, "to", lambda place: model)
+
+    def work(place):
+        return model(torch.ones(1)).item() if place == "cpu" else torch.ones(1, device=place).item()
+
+    assert devices.on_device(model, work) == devices.on_device(model, work) == work("cpu")
+    assert devices.device() == "cpu" and caplog.text.count("The GPU cannot be used") == 1
+
+
+def test_a_gated_models_error_names_the_token(monkeypatch):
+    def refuse(*_, **__):
+        response = httpx.Response(401, request=httpx.Request("GET", "http://127.0.0.1/config.json"))
+        raise GatedRepoError("401 Client Error.", response=response)
+
+    monkeypatch.setattr("huggingface_hub.hf_hub_download", refuse)
+    with pytest.raises(SteelyardError, match="HF_TOKEN"):
+        connect("local/someone/gated-model", Scheduler())

@@ -28,6 +28,8 @@ class Answer:
     truncated: bool = False
     reasoning: str | None = None
     tool_calls: list = field(default_factory=list)  # (name, arguments)
+    hidden_tokens: int = 0  # reasoning that is billed and not shown
+    filtered: bool = False
 
     def within(self, room):
         pieces = tokenize(self.text or "")
@@ -40,6 +42,23 @@ class Refusal:
     message: str
     code: str | None = None
     headers: dict = field(default_factory=dict)
+
+
+@dataclass
+class Raw:
+    """Exactly this body, which is JSON unless it is bytes."""
+
+    body: object
+    status: int = 200
+
+
+@dataclass
+class Bill:
+    prompt: int
+    completion: int
+    cached: int = 0
+    written: int = 0
+    hidden: int = 0
 
 
 class Drop:

@@ -46,7 +46,7 @@ class OpenAIChat:
         room = body.get("max_completion_tokens") or body.get("max_tokens")
         return Asked(path, headers, body, _messages(body["messages"]), room, bool(body.get("logprobs")))
 
-    def write(self, asked, answer, usage):
+    def write(self, asked, answer, bill):
         message = {"role": "assistant", "content": answer.text}
         if answer.reasoning:
             message["reasoning_content"] = answer.reasoning
@@ -60,6 +60,7 @@ class OpenAIChat:
                 for number, (name, arguments) in enumerate(answer.tool_calls)
             ]
         finish = "length" if answer.truncated else "tool_calls" if answer.tool_calls else "stop"
+        finish = "content_filter" if answer.filtered else finish
         logprobs = {"content": _logprobs(answer, asked.body.get("top_logprobs", 0))} if asked.wants_logprobs else None
         return {
             "id": "chatcmpl-scripted",
@@ -67,7 +68,13 @@ class OpenAIChat:
             "created": 0,
             "model": asked.body["model"],
             "choices": [{"index": 0, "message": message, "logprobs": logprobs, "finish_reason": finish}],
-            "usage": {"prompt_tokens": usage[0], "completion_tokens": usage[1], "total_tokens": sum(usage)},
+            "usage": {
+                "prompt_tokens": bill.prompt,
+                "completion_tokens": bill.completion,
+                "total_tokens": bill.prompt + bill.completion,
+                "prompt_tokens_details": {"cached_tokens": bill.cached},
+                "completion_tokens_details": {"reasoning_tokens": bill.hidden},
+            },
         }
 
     def error(self, refusal):
@@ -82,7 +89,7 @@ class OpenAIResponses(OpenAIChat):
         wants_logprobs = "message.output_text.logprobs" in (body.get("include") or [])
         return Asked(path, headers, body, messages, body.get("max_output_tokens"), wants_logprobs)
 
-    def write(self, asked, answer, usage):
+    def write(self, asked, answer, bill):
         logprobs = _logprobs(answer, asked.body.get("top_logprobs", 0)) if asked.wants_logprobs else []
         content = {"type": "output_text", "text": answer.text or "", "annotations": [], "logprobs": logprobs}
         status = "incomplete" if answer.truncated else "completed"
@@ -94,7 +101,11 @@ class OpenAIResponses(OpenAIChat):
             "status": status,
             "incomplete_details": {"reason": "max_output_tokens"} if answer.truncated else None,
             "output": [{"type": "message", "id": "msg_1", "role": "assistant", "status": status, "content": [content]}],
-            "usage": {"input_tokens": usage[0], "output_tokens": usage[1], "total_tokens": sum(usage)},
+            "usage": {
+                "input_tokens": bill.prompt,
+                "output_tokens": bill.completion,
+                "total_tokens": bill.prompt + bill.completion,
+            },
         }
 
 
@@ -102,15 +113,29 @@ class Anthropic:
     def read(self, path, headers, body):
         return Asked(path, headers, body, _messages(body["messages"], body.get("system")), body["max_tokens"], False)
 
-    def write(self, asked, answer, usage):
+    def write(self, asked, answer, bill):
+        thinking = (
+            [{"type": "thinking", "thinking": answer.reasoning, "signature": "signed"}] if answer.reasoning else []
+        )
+        calls = [
+            {"type": "tool_use", "id": f"toolu_{len(asked.messages)}_{number}", "name": name, "input": arguments}
+            for number, (name, arguments) in enumerate(answer.tool_calls)
+        ]
+        text = [{"type": "text", "text": answer.text or ""}] if answer.text or not calls else []
+        ending = "max_tokens" if answer.truncated else "tool_use" if calls else "end_turn"
         return {
             "id": "msg_scripted",
             "type": "message",
             "role": "assistant",
             "model": asked.body["model"],
-            "content": [{"type": "text", "text": answer.text or ""}],
-            "stop_reason": "max_tokens" if answer.truncated else "end_turn",
-            "usage": {"input_tokens": usage[0], "output_tokens": usage[1]},
+            "content": [*thinking, *text, *calls],
+            "stop_reason": "refusal" if answer.filtered else ending,
+            "usage": {
+                "input_tokens": bill.prompt - bill.cached - bill.written,
+                "output_tokens": bill.completion,
+                "cache_read_input_tokens": bill.cached,
+                "cache_creation_input_tokens": bill.written,
+            },
         }
 
     def error(self, refusal):
@@ -125,7 +150,7 @@ class Ollama:
         room = body.get("options", {}).get("num_predict")
         return Asked(path, headers, body, _messages(messages), room, bool(body.get("logprobs")))
 
-    def write(self, asked, answer, usage):
+    def write(self, asked, answer, bill):
         chat = {"message": {"role": "assistant", "content": answer.text or ""}}
         return {
             "model": asked.body["model"],
@@ -134,8 +159,8 @@ class Ollama:
             **({"logprobs": _logprobs(answer, asked.body.get("top_logprobs", 0))} if asked.wants_logprobs else {}),
             "done": True,
             "done_reason": "length" if answer.truncated else "stop",
-            "prompt_eval_count": usage[0],
-            "eval_count": usage[1],
+            "prompt_eval_count": bill.prompt,
+            "eval_count": bill.completion,
         }
 
     def error(self, refusal):
