@@ -103,7 +103,9 @@ class _OpenAIBatches(_Batches):
             after = page.data[-1].id
 
     async def results(self, batch_id: str) -> dict[str, Any] | ProviderFault | None:
-        batch = await self._call("aretrieve_batch", batch_id=batch_id)
+        # Otherwise litellm downloads the results a second time, to log their cost.
+        unlogged = {"batch_ignore_default_logging": True}
+        batch = await self._call("aretrieve_batch", batch_id=batch_id, litellm_metadata=unlogged)
         if batch.status not in ("completed", "expired", "cancelled", "failed"):
             return None
         if batch.status == "failed" and (errors := batch.errors and batch.errors.data):

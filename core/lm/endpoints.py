@@ -3,8 +3,10 @@
 import ipaddress
 import os
 import re
+from base64 import b64encode
 from dataclasses import dataclass, field
-from urllib.parse import urlsplit
+from typing import Any
+from urllib.parse import unquote, urlsplit
 
 from steelyard.core.errors import InputError
 from steelyard.core.lm.litellm_access import is_customised, quiet_litellm
@@ -29,8 +31,15 @@ class Endpoint:
         return parts.password or "", parts.query, self.key or ""
 
     @property
-    def client_settings(self) -> dict[str, str]:
-        return {name: value for name, value in (("api_base", self.url), ("api_key", self.key)) if value}
+    def client_settings(self) -> dict[str, Any]:
+        """For litellm. HTTP clients refuse a password in a URL beside a key, so it becomes the header in its place."""
+        settings: dict[str, Any] = {"api_base": self.url, "api_key": self.key}
+        parts = urlsplit(self.url or "")
+        if parts.username or parts.password:
+            login = b64encode(unquote(f"{parts.username}:{parts.password or ''}").encode()).decode()
+            settings["api_base"] = parts._replace(netloc=parts.netloc.rpartition("@")[2]).geturl()
+            settings["extra_headers"] = {"Authorization": f"Basic {login}"}
+        return {name: value for name, value in settings.items() if value}
 
 
 def resolve(model: str, api_base: str | None, *, trusted: bool) -> Endpoint:

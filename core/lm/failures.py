@@ -149,7 +149,7 @@ def diagnose(error: Exception, secrets: Iterable[str] = ()) -> ProviderFault:
     causes = list(_causes(error))
     status = getattr(error, "status_code", None) or getattr(error, "status", None)
     # litellm appends a traceback and DSPy its own advice, whose words are not the provider's.
-    text = re.split(r"\nTraceback|credential came from:|To fix:", str(getattr(error, "message", "") or error))[0]
+    text = re.split(r"\sTraceback|credential came from:|To fix:", str(getattr(error, "message", "") or error))[0]
     types = {kind.__name__ for cause in causes for kind in type(cause).__mro__}
     codes = [str(code) for cause in causes for name in ("code", "provider_code") if (code := getattr(cause, name, ""))]
     fault = _classify(status, types, re.sub(r"litellm\.\w+: ", "", text), " ".join(codes), secrets)

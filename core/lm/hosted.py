@@ -1,7 +1,6 @@
 """Any model that litellm can reach."""
 
 import copy
-import os
 from typing import Any
 
 from steelyard.core.lm.backend import Call, ModelInfo, Price, Reply
@@ -18,7 +17,7 @@ from steelyard.core.lm.litellm_access import (
 )
 from steelyard.core.lm.openai_chat import needs_no_translation, post_chat, read_completion, strict_json
 
-_TAKE_ANY_PARAMETER = ("openai", "hosted_vllm", "litellm_proxy")
+_OPENAI_COMPATIBLE = ("openai", "hosted_vllm", "litellm_proxy")
 
 
 class HostedBackend:
@@ -32,7 +31,8 @@ class HostedBackend:
     ) -> None:
         self.endpoint = endpoint
         self._in_bulk, self._router = in_bulk, router
-        deployed = router.model_list[0]["litellm_params"]["model"] if router else model
+        deployed = router.get_model_list()[0]["litellm_params"]["model"] if router else model
+        self._litellm_cannot_read = False
         self._marks_cache = is_claude(deployed)
         self.info = ModelInfo(
             model,
@@ -47,28 +47,28 @@ class HostedBackend:
         marked = self._marks_cache
         request = {**call, "messages": with_cache_mark(call["messages"])} if marked else call
         try:
-            if key := self._key_for_short_way(call):
-                body = await post_chat(self.info.name, key, self.endpoint.url, request, self.info.secrets)
+            if self._takes_short_way(call):
+                body = await post_chat(self.info.name, self.endpoint, request)
             else:
                 body = await self._through_litellm(request)
         except ProviderFault as fault:
             if marked and "cache_control" in fault.message:  # a gateway that does not know the mark
                 self._marks_cache, fault.kind = False, Fault.TRANSIENT
+            if "Invalid response object" in fault.message and self.endpoint.provider in _OPENAI_COMPATIBLE:
+                self._litellm_cannot_read = bool(self.endpoint.url)  # such as content in a list of blocks
             raise
         return read_completion(body, call, self.info.secrets)
 
-    def _key_for_short_way(self, call: Call) -> str | None:
-        suits = (self._in_bulk or call.get("logprobs")) and not call.get("tools") and not self._router
-        suits = suits and "@" not in (self.endpoint.url or "")  # a password in the URL needs the Authorization header
-        usable = suits and needs_no_translation(self.info.name) and not is_customised()
-        return (self.endpoint.key or os.environ.get("OPENAI_API_KEY")) if usable else None
+    def _takes_short_way(self, call: Call) -> bool:
+        suits = bool(self._in_bulk or call.get("logprobs")) and not call.get("tools") and not self._router
+        return self._litellm_cannot_read or (suits and needs_no_translation(self.info.name) and not is_customised())
 
     async def _through_litellm(self, call: Call) -> bytes:
         import openai
 
         litellm = import_litellm()
         request = {**copy.deepcopy(call), **self.endpoint.client_settings}  # litellm edits messages in place
-        if self.info.reasoning == "unknown" and self.endpoint.provider in _TAKE_ANY_PARAMETER:
+        if self.info.reasoning == "unknown" and self.endpoint.provider in _OPENAI_COMPATIBLE:
             request["allowed_openai_params"] = ["reasoning_effort"] if "reasoning_effort" in call else None
         try:
             with quiet_litellm():

@@ -20,6 +20,7 @@ import certifi
 import msgspec
 
 from steelyard.core.lm.backend import Call, Reply, estimate_tokens, keep_digit_alternatives
+from steelyard.core.lm.endpoints import NO_KEY, Endpoint
 from steelyard.core.lm.failures import Fault, ProviderFault, diagnose, diagnose_body, retry_after
 from steelyard.core.lm.litellm_access import listing
 from steelyard.core.lm.loop import background_loop
@@ -141,11 +142,14 @@ def needs_no_translation(model: str) -> bool:
     return entry.get("mode", "chat") == "chat" and not entry.get("supports_reasoning")
 
 
-async def post_chat(model: str, api_key: str, api_base: str | None, call: Call, secrets: Iterable[str]) -> bytes:
-    url, proxy = _route(api_base or "https://api.openai.com/v1")
-    headers = {"Authorization": f"Bearer {api_key}", "Content-Type": "application/json"}
+async def post_chat(model: str, endpoint: Endpoint, call: Call) -> bytes:
+    settings, secrets = endpoint.client_settings, endpoint.secrets
+    url, proxy = _route(settings.get("api_base", "https://api.openai.com/v1"))
+    key = endpoint.key or os.environ.get(f"{endpoint.provider.upper()}_API_KEY") or NO_KEY
+    headers = {"Authorization": f"Bearer {key}", "Content-Type": "application/json"}
     headers |= {header: os.environ[name] for name, header in _ACCOUNT_HEADERS.items() if os.environ.get(name)}
-    body = msgspec.json.encode({"model": model.removeprefix("openai/"), **call})
+    headers |= settings.get("extra_headers", {})
+    body = msgspec.json.encode({"model": model.removeprefix(f"{endpoint.provider}/"), **call})
     try:
         async with _session(background_loop()).post(url, data=body, headers=headers, proxy=proxy) as response:
             content = await response.read()

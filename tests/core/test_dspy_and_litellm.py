@@ -2,7 +2,6 @@
 
 import multiprocessing
 import pickle
-import time
 
 import dspy
 import pytest
@@ -18,6 +17,15 @@ from provider import Provider
 from support import MODEL, judge_all, scripted_lm, some_rows
 
 KEY = "a-secret-key"
+
+
+@pytest.fixture(autouse=True)
+def litellm_as_it_was():
+    """litellm copies a callback into lists of its own, and a router adds more."""
+    settings = vars(import_litellm())
+    lists = {name: list(value) for name, value in settings.items() if "callback" in name and isinstance(value, list)}
+    yield
+    settings.update(lists)
 
 
 def connected(options, **roles):
@@ -64,21 +72,11 @@ def test_litellms_callbacks_see_judging_even_when_set_late(provider, monkeypatch
     assert seen == ["scripted"]
 
 
-def test_a_litellm_router_can_be_the_model(provider, monkeypatch):
-    litellm = import_litellm()
-    for name in (
-        "callbacks",
-        "success_callback",
-        "failure_callback",
-        "_async_success_callback",
-        "_async_failure_callback",
-    ):
-        monkeypatch.setattr(litellm, name, [])  # a router adds its own
+def test_a_litellm_router_can_be_the_model(provider):
     deployment = {"model": MODEL, "api_base": provider.url, "api_key": KEY}
-    router = litellm.Router([{"model_name": "judges", "litellm_params": deployment}])
+    router = import_litellm().Router([{"model_name": "judges", "litellm_params": deployment}])
     assert connected(LMOptions(router))["judge"]("Hi") == ["Hello."]
     assert provider.requests[0].headers["authorization"] == f"Bearer {KEY}"
-    time.sleep(0.1)  # its logging runs after the reply
 
 
 @pytest.mark.parametrize("scheduled_already", [False, True])
@@ -90,6 +88,13 @@ def test_pickled_options_hold_no_key_and_send_no_other_in_its_place(provider, mo
     assert KEY.encode() not in saved and mine.kwargs["api_key"] == KEY
     assert connected(pickle.loads(saved))["judge"]("Hi") == ["Hello."]
     assert provider.requests[0].headers["authorization"] == "Bearer no-key"
+
+
+@pytest.mark.parametrize("options", [{}, {"logprobs": True}])
+def test_a_password_in_the_endpoint_is_sent_as_basic_authentication(provider, options):
+    lm = scripted_lm(provider, api_base=provider.url.replace("//", "//me:secret@"))
+    lm("Hi", **options)
+    assert (provider.requests[0].headers["authorization"], lm.info.endpoint) == ("Basic bWU6c2VjcmV0", provider.url)
 
 
 @pytest.mark.parametrize("method", ["fork", "spawn"])

@@ -143,8 +143,9 @@ def test_a_cost_cap_needs_a_price(provider):
     assert scripted_lm(provider, "openai/gpt-4o-mini", max_cost=1).info.price.completion == pytest.approx(0.6)
 
 
-def test_a_store_of_format_1_still_answers(tmp_path):
-    saved = Path(__file__).parents[1] / "saved" / "store-1.sql"
+@pytest.mark.parametrize("version", [1, 2])
+def test_a_store_of_every_format_still_answers(tmp_path, version):
+    saved = Path(__file__).parents[1] / "saved" / f"store-{version}.sql"
     with closing(sqlite3.connect(tmp_path / "store.sqlite")) as db:
         db.executescript(saved.read_text())
     call = {"messages": [{"role": "user", "content": "Rate this: é"}], "max_tokens": 5, "temperature": 0.0}

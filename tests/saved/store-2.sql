@@ -1,0 +1,11 @@
+BEGIN TRANSACTION;
+CREATE TABLE batched_calls (key TEXT PRIMARY KEY, label TEXT NOT NULL);
+INSERT INTO "batched_calls" VALUES('k1','a1');
+CREATE TABLE batches (label TEXT PRIMARY KEY, model TEXT NOT NULL, id TEXT, created REAL NOT NULL, size INTEGER NOT NULL);
+INSERT INTO "batches" VALUES('a1','openai/scripted','batch_0',1798000000.0,1);
+CREATE TABLE billing (model TEXT PRIMARY KEY, calls INTEGER, reasoning_tokens INTEGER, cacheable INTEGER, cached INTEGER);
+INSERT INTO "billing" VALUES('openai/scripted low',1,3,0,0);
+CREATE TABLE replies (key TEXT PRIMARY KEY, reply TEXT NOT NULL);
+INSERT INTO "replies" VALUES('0c3b25da0016d00da9472e063a6947829938c4d8b0a2be9dd2d6e2b6d338270d','{"text": "4", "truncated": false, "tokens": [["4", {"4": -0.1, "5": -2.4}]], "tool_calls": [], "prompt_tokens": 12, "completion_tokens": 1, "cached_tokens": 0, "cache_write_tokens": 0, "reasoning_tokens": 3, "thinking": null, "refusal": ""}');
+COMMIT;
+PRAGMA user_version = 2;
