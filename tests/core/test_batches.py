@@ -14,7 +14,7 @@ from steelyard.programs.judging.prompts import STATED
 from provider import Provider
 from scripted.answers import answer
 from scripted.exchange import Drop, Refusal
-from support import judge_all, panel, scripted_lm, some_rows, values
+from support import panel, scripted_lm, some_rows, values
 
 both = pytest.mark.parametrize("model", ["openai/scripted", "anthropic/claude-scripted"])
 
@@ -31,7 +31,10 @@ def batch_lm(provider, model="openai/scripted", **options):
 
 
 def scored(lm, rows):
-    return values(judge_all(lm, rows, STATED))
+    judge = panel(STATED)
+    lm.prefetch(lambda: [judge.judge(row) for row in rows])
+    with dspy.context(lm=lm):
+        return values(map(judge.judge, rows))
 
 
 def sizes(provider):

@@ -8,10 +8,10 @@ import pytest
 from steelyard.core.lm.backend import Price
 from steelyard.core.lm.litellm_access import listed_price
 from steelyard.core.lm.scheduled import judging
+from steelyard.core.parallel import thread_pool
 from steelyard.metric_bank.criteria import library
 from steelyard.programs.judging.judges import Panel
 from steelyard.programs.judging.prompts import STATED
-from steelyard.programs.judging.scoring import score_rows
 
 from scripted.answers import answer
 from scripted.exchange import Answer
@@ -25,13 +25,16 @@ def long_panel(policy="Apologise once, then say what happens next and when. "):
 
 
 def run(lm, rows, *panels):
-    list(score_rows(rows, panels or [long_panel()], [], lm))
+    with dspy.context(lm=lm), judging(), thread_pool(8) as pool:
+        for verdict in [pool.submit(panel.judge, row) for panel in panels or [long_panel()] for row in rows]:
+            verdict.result()
     return lm.scheduler.usage
 
 
 def estimate(lm, rows):
     panel = long_panel()
-    return lm.estimate((functools.partial(panel.judge, row), panel.estimate(row)[1]) for row in rows)
+    with judging():
+        return lm.estimate((functools.partial(panel.judge, row), panel.estimate(row)[1]) for row in rows)
 
 
 @pytest.mark.parametrize("settings", [None, {}, {"engine": "litellm"}])

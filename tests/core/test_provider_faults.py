@@ -138,7 +138,7 @@ def test_blocks_infinities_and_lone_surrogates_are_read(provider, route):
     provider.script = script
     lm = lm_for(provider, route)
     assert None not in values(judge_all(lm, some_rows(1)))[0] + values(judge_all(lm, some_rows(1), STATED))[0]
-    assert provider.stats["calls"] == (2 if route == MODEL else 3)  # litellm fails on the first, and is then bypassed
+    assert provider.stats["calls"] == 3  # litellm fails on one, and is then bypassed
 
 
 def test_no_row_is_lost_when_only_some_hosts_give_probabilities(provider):
