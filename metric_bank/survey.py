@@ -9,7 +9,8 @@ from typing import Any
 from steelyard.core.errors import InputError, ModelUnavailableError
 from steelyard.core.rows import Row
 from steelyard.metric_bank import registry
-from steelyard.metric_bank.catalog import unmet_need
+from steelyard.metric_bank.catalog import BankMetric, unmet_need
+from steelyard.metric_bank.parallel import score_free
 from steelyard.metric_bank.protocol import Metric, Score
 
 logger = logging.getLogger(__name__)
@@ -61,10 +62,14 @@ class Survey:
 
     def score(self, rows: Sequence[Row]) -> list[dict[str, Any]]:
         """A result for each row. Each metric's value is a part; `score` is set only when there is one metric."""
+        metrics = (tally.metric for tally in self.tallies.values())
+        free = [metric for metric in metrics if isinstance(metric, BankMetric) and metric.card.cost == "free"]
+        by_row = score_free(free, rows)
+        ready = {metric.card.name: [scores[place] for scores in by_row] for place, metric in enumerate(free)}
         columns: dict[str, list[Score]] = {}
         for name, tally in list(self.tallies.items()):
             try:
-                columns[name] = tally.metric.score(rows)
+                columns[name] = ready[name] if name in ready else tally.metric.score(rows)
             except ModelUnavailableError as error:
                 if self._named:
                     raise

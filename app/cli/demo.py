@@ -11,7 +11,7 @@ from steelyard.cli.lm_options import accounting, dry_run_option, emit_estimate, 
 from steelyard.cli.output import emit, json_option
 
 TASK = "Reply to a customer of an online shop. A good reply is polite and answers their question with concrete steps."
-TOKEN_BUDGET = 600
+TOKEN_BUDGET = 600  # keeps a run with --lm local short
 ABOUT = "The sample is 48 customer-support replies, model-written and model-labelled: it shows the steps, not quality."
 QUESTION = "The lamp I bought flickers whenever I switch it on. What can you do?"
 REPLIES = (
@@ -36,8 +36,7 @@ def demo(out: Path, lm_options: dict[str, Any], dry_run: bool, as_json: bool) ->
     from steelyard.saved import load
 
     sample = str(resources.files("steelyard").joinpath("sample", "support_replies.jsonl"))
-    lm_options["lm"] = lm_options["lm"] or "local"
-    learner = Learner(TASK, **lm_options, token_budget=TOKEN_BUDGET, model_seconds=0)
+    learner = Learner(TASK, **lm_options, token_budget=TOKEN_BUDGET)
     check_folder(out)
     if dry_run:
         emit_estimate(learner.estimate(trainset=sample), as_json)

@@ -19,6 +19,18 @@ def sentence_support(row: Row, against: str, weakest: bool = False) -> float:
     return (min if weakest else fmean)(shares or [0.0])
 
 
+def splicing(row: Row, against: str) -> float:
+    """The share of a sentence's word pairs that are in the source, but outside the sentence that holds most of them."""
+    sources = [set(ngrams(words(sentence), 2)) for sentence in sentences(getattr(row, against))]
+    anywhere = set().union(*sources)
+    claims = (set(ngrams(words(sentence), 2)) for sentence in spread(sentences(row.output), _MOST_SENTENCES))
+    shares = [
+        share(len(claim & anywhere) - max((len(claim & source) for source in sources), default=0), len(claim))
+        for claim in claims
+    ]
+    return fmean(shares or [0.0])
+
+
 def copied_runs(row: Row) -> float:
     """The logarithm of the mean length of the pieces, when the output is cut into the longest that the input holds."""
     source, output = f" {' '.join(words(row.input))} ", words(row.output)[:_MOST_WORDS]
