@@ -1,6 +1,7 @@
 """Public rated sets, each built from its upstream file. A file that is not in the given folder is downloaded there."""
 
 import ast
+import hashlib
 import json
 import re
 from collections.abc import Callable, Iterator
@@ -10,10 +11,6 @@ from typing import Any
 from urllib.request import urlretrieve
 
 import pandas as pd
-
-from steelyard.core.pair_file import row_fields
-from steelyard.core.reading import read_table
-from steelyard.core.reading.building import digest
 
 Record = dict[str, Any]
 
@@ -31,7 +28,12 @@ class RatedSet:
                 raise SystemExit(f"{self.file} has no public address. Put it in {folder}.")
             folder.mkdir(parents=True, exist_ok=True)
             Path(urlretrieve(self.url, f"{path}.partial")[0]).replace(path)
-        return [{"id": str(n), "group": digest(row.get("input", "")), **row} for n, row in enumerate(self.build(path))]
+        return [{"id": str(n), "group": _group(row), **row} for n, row in enumerate(self.build(path))]
+
+
+def _group(row: Record) -> str:
+    """Rows with the same input are not independent."""
+    return hashlib.blake2b(row.get("input", "").strip().encode("utf-8", "replace"), digest_size=8).hexdigest()
 
 
 def _github(repository: str, commit: str, path: str) -> tuple[str, str]:
@@ -93,8 +95,8 @@ def _pandalm(path: Path) -> Iterator[Record]:
 
 
 def _tau(path: Path) -> Iterator[Record]:
-    for row in read_table(path).rows:
-        yield {"group": row.group, **row_fields(row), "label": row.label}
+    for run in _json(path):
+        yield {"group": str(run["task_id"]), "messages": run["traj"], "label": run["reward"]}
 
 
 def _helpsteer(path: Path) -> Iterator[Record]:

@@ -11,24 +11,24 @@ from steelyard.metric_bank.text import ngrams, numbers, sentences, share, spread
 _MOST_SENTENCES, _MOST_WORDS = 40, 1000
 
 
+def _copied_shares(output: str, source: str) -> list[tuple[float, float]]:
+    """For each sentence, the share of its word pairs that one sentence of the source holds, and that any does."""
+    sources = [set(ngrams(words(sentence), 2)) for sentence in sentences(source)]
+    anywhere = set().union(*sources)
+    claims = (set(ngrams(words(sentence), 2)) for sentence in spread(sentences(output), _MOST_SENTENCES))
+    return [
+        (max((len(claim & one) for one in sources), default=0) / len(claim), len(claim & anywhere) / len(claim))
+        for claim in claims
+        if claim
+    ] or [(0.0, 0.0)]
+
+
 def sentence_support(row: Row, against: str, weakest: bool = False) -> float:
-    """The share of a sentence's word pairs that one sentence of the source holds."""
-    sources = [set(ngrams(words(sentence), 2)) for sentence in sentences(getattr(row, against))]
-    claims = (set(ngrams(words(sentence), 2)) for sentence in spread(sentences(row.output), _MOST_SENTENCES))
-    shares = [max((len(claim & source) for source in sources), default=0) / len(claim) for claim in claims if claim]
-    return (min if weakest else fmean)(shares or [0.0])
+    return (min if weakest else fmean)([in_one for in_one, _ in _copied_shares(row.output, getattr(row, against))])
 
 
 def splicing(row: Row, against: str) -> float:
-    """The share of a sentence's word pairs that are in the source, but outside the sentence that holds most of them."""
-    sources = [set(ngrams(words(sentence), 2)) for sentence in sentences(getattr(row, against))]
-    anywhere = set().union(*sources)
-    claims = (set(ngrams(words(sentence), 2)) for sentence in spread(sentences(row.output), _MOST_SENTENCES))
-    shares = [
-        share(len(claim & anywhere) - max((len(claim & source) for source in sources), default=0), len(claim))
-        for claim in claims
-    ]
-    return fmean(shares or [0.0])
+    return fmean(in_any - in_one for in_one, in_any in _copied_shares(row.output, getattr(row, against)))
 
 
 def copied_runs(row: Row) -> float:

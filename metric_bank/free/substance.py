@@ -32,6 +32,12 @@ def content_vocabulary(text: str) -> set[str]:
     return {word for word in words(text) if len(word) > 1 or not word.isascii()} - _FUNCTION_WORDS
 
 
+def is_english(text: str) -> bool:
+    """English prose is about two fifths function words. Other languages share few of them."""
+    said = words(text)
+    return share(sum(len(word) > 1 and word in _FUNCTION_WORDS for word in said), len(said)) > 0.12
+
+
 def content_words(row: Row) -> Score:
     return log_count(len(content_vocabulary(row.output)), "content word")
 

@@ -15,6 +15,7 @@ from steelyard.metric_bank.text import sentences, spread, words
 Weights = Mapping[str, float]  # the score is the sum of weight x probability over these labels
 
 _MAX_CLAIMS, _MAX_STATEMENTS, _EVIDENCE_SENTENCES = 12, 40, 3
+_TEMPERATURE = 2  # inference models are overconfident: nearly all their probabilities are 0 or 1
 
 
 def _weights_in_order(labels: Iterable[str], weights: Weights, checkpoint: Checkpoint) -> list[float]:
@@ -27,14 +28,18 @@ def _weights_in_order(labels: Iterable[str], weights: Weights, checkpoint: Check
     return [weights.get(name, 0.0) for name in names]
 
 
-def _classify(texts: Sequence[tuple[str, str | None]], checkpoint: Checkpoint, weights: Weights) -> list[float]:
+def _classify(
+    texts: Sequence[tuple[str, str | None]], checkpoint: Checkpoint, weights: Weights, temperature: float = 1
+) -> list[float]:
     from steelyard.metric_bank.models.network import load  # fastText metrics share this module, and need no torch
 
     network = load(checkpoint, "AutoModelForSequenceClassification")
     labels = network.model.config.id2label
     ordered = _weights_in_order((labels[i] for i in sorted(labels)), weights, checkpoint)
     items = [network.encode(*pair) for pair in texts]
-    found = network.run(items, lambda batch: network.model(**batch).logits.float().softmax(dim=-1).tolist())
+    found = network.run(
+        items, lambda batch: (network.model(**batch).logits.float() / temperature).softmax(dim=-1).tolist()
+    )
     return [sum(weight * p for weight, p in zip(ordered, row, strict=True)) for row in found]
 
 
@@ -65,7 +70,7 @@ def faithfulness(rows: Sequence[Row], checkpoint: Checkpoint, against: str) -> l
         index = SourceIndex(source_of(row) if against == "context" else row.input)
         checks.append([(index.evidence(claim, _EVIDENCE_SENTENCES), claim) for claim in _statements(row.output)])
     pairs = list(dict.fromkeys(pair for made in checks for pair in made))
-    support = dict(zip(pairs, _classify(pairs, checkpoint, {"entailment": 1.0}), strict=True))
+    support = dict(zip(pairs, _classify(pairs, checkpoint, {"entailment": 1.0}, _TEMPERATURE), strict=True))
     return [_mean_support([(support[pair], pair[1]) for pair in made]) for made in checks]
 
 

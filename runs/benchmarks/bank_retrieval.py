@@ -8,6 +8,7 @@ python -m runs.benchmarks.bank_retrieval
 import json
 import math
 import os
+import re
 import tempfile
 import time
 from collections import Counter
@@ -16,15 +17,18 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any
 
-from steelyard.metric_bank import registry, retrieval
-from steelyard.metric_bank.text import words
+from steelyard import bank
 
 RUNS = Path(__file__).parent
 TASKS, FRESH_TASKS = (
     [json.loads(line) for line in (RUNS / name).read_text("utf-8").splitlines()]
     for name in ("bank_retrieval_tasks.jsonl", "bank_retrieval_fresh_tasks.jsonl")
 )
-CARDS = registry.cards()
+CARDS = bank.cards()
+
+
+def words(text: str) -> list[str]:
+    return re.findall(r"\w+", text.lower())
 
 
 def bm25(query: str, documents: list[str], k1: float = 1.5, b: float = 0.75) -> list[float]:
@@ -52,7 +56,7 @@ def recall_at_10(relevance: Callable[[str, list[str]], list[float]], documents: 
 
 def seconds_to_rank(task: dict[str, Any]) -> float:
     start = time.perf_counter()
-    retrieval.rank(task["task"], CARDS)
+    bank.search(task["task"])
     return round(time.perf_counter() - start, 2)
 
 
@@ -62,8 +66,8 @@ if __name__ == "__main__":
         result = {
             "first search, s": seconds_to_rank(TASKS[0]),
             "slowest later search, s": max(map(seconds_to_rank, TASKS[1:])),
-            "ColBERT, whole cards": recall_at_10(retrieval.relevance, whole),
-            "ColBERT, descriptions": recall_at_10(retrieval.relevance, [f"{c.name}: {c.description}" for c in CARDS]),
+            "ColBERT, whole cards": recall_at_10(bank.relevance, whole),
+            "ColBERT, descriptions": recall_at_10(bank.relevance, [f"{c.name}: {c.description}" for c in CARDS]),
             "BM25, whole cards": recall_at_10(bm25, whole),
         }
     (RUNS / "out").mkdir(exist_ok=True)

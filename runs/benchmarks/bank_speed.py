@@ -1,60 +1,54 @@
-"""Rows a second for the model-free metrics together, and for BERTScore beside the bert-score package.
+"""Rows a second for the model-free metrics together, on SimpEval's rows six times over.
 
-pip install bert-score; python -m runs.benchmarks.bank_speed DATA
+    python -m runs.benchmarks.bank_speed FOLDER [--bert-score]
 
-Where DATA has no references, each row's input stands in for one when the reference metrics are timed.
+FOLDER holds the upstream file, or receives it. Each row's input stands in for its reference. The first pass includes
+importing and starting the worker processes. --bert-score also times BERTScore beside that package, if it is installed.
 """
 
-import json
-import sys
+import argparse
 import time
 from collections.abc import Callable
-from dataclasses import replace
 from pathlib import Path
 
-from bert_score import BERTScorer
+from steelyard import bank
 
-from steelyard.core.reading import open_rows
-from steelyard.core.rows import Row
-from steelyard.metric_bank import registry
+from runs.datasets import SETS, Record
 
-BERTSCORE_ROWS = 48
+COPIES, BERTSCORE_ROWS = 6, 48
 
 
-def rows_a_second(score: Callable[[list[Row]], object], rows: list[Row]) -> float:
-    score(rows[:2])  # imports and loading
-    start = time.perf_counter()
-    score(rows)
-    return round(len(rows) / (time.perf_counter() - start), 1)
+def report(name: str, score: Callable[[list[Record]], object], rows: list[Record]) -> None:
+    speeds = []
+    for _ in range(2):
+        start = time.perf_counter()
+        score(rows)
+        speeds.append(len(rows) / (time.perf_counter() - start))
+    print(f"{name}: {speeds[0]:,.1f} rows a second on the first pass, {speeds[1]:,.1f} on the second", flush=True)
 
 
-def model_free(rows: list[Row], without: tuple[str, ...] = ()) -> dict[str, float]:
-    usable, _ = registry.shortlist(rows, download_budget_mb=0)
-    metrics = [registry.prepare(c.name, rows)[0] for c in usable if c.cost == "free" and c.name not in without]
-    return {"metrics": len(metrics), "rows/s": rows_a_second(lambda some: [m.score(some) for m in metrics], rows)}
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("folder", type=Path)
+    parser.add_argument("--bert-score", action="store_true")
+    args = parser.parse_args()
+    # A different last word keeps the copies out of every cache.
+    rows = [
+        {"input": f"{row['input']} {copy}", "output": f"{row['output']} {copy}"}
+        for copy in range(COPIES)
+        for row in SETS["simpeval"].records(args.folder)
+    ]
+    with_references = [{**row, "references": [row["input"]]} for row in rows]
+    report("With a reference", bank.score, with_references)
+    report("Without", bank.score, rows)
+    if args.bert_score:
+        from bert_score import BERTScorer
 
-
-def bert_score_side_by_side(rows: list[Row]) -> dict[str, float]:
-    ours, _ = registry.prepare("BERTScore", rows)
-    package = BERTScorer(model_type=ours.card.model, num_layers=17)
-
-    def theirs(some: list[Row]) -> object:
-        return package.score([row.output for row in some], [row.references[0] for row in some])
-
-    rounds = [(rows_a_second(ours.score, rows), rows_a_second(theirs, rows)) for _ in range(2)]
-    return dict(zip(("steelyard rows/s", "bert-score rows/s"), map(max, zip(*rounds, strict=True)), strict=True))
+        package = BERTScorer(model_type=bank.find_card("BERTScore").model, num_layers=17)
+        some = with_references[:BERTSCORE_ROWS]
+        report("BERTScore", lambda rows: bank.score(rows, "BERTScore"), some)
+        report("bert-score", lambda rows: package.score(*([r[k] for r in rows] for k in ("output", "input"))), some)
 
 
 if __name__ == "__main__":
-    rows = [record.row for record in open_rows(sys.argv[1], labels=False)]
-    with_references = [replace(row, references=row.references[:1] or (row.input,)) for row in rows]
-    result = {
-        "as it is": model_free(rows),
-        "with a reference": model_free(with_references),
-        "with a reference, without TER and CharCut": model_free(with_references, ("TER", "CharCut")),
-        "BERTScore": bert_score_side_by_side(with_references[:BERTSCORE_ROWS]),
-    }
-    out = Path(__file__).parents[1] / "out"
-    out.mkdir(exist_ok=True)
-    (out / "bank_speed.json").write_text(json.dumps(result, indent=2))
-    print(json.dumps(result, indent=2))
+    main()

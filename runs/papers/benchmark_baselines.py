@@ -8,13 +8,7 @@ import pandas as pd
 from pydantic import BaseModel
 from sklearn.ensemble import GradientBoostingRegressor
 
-from steelyard.core.lm.scheduled import ScheduledLM
-from steelyard.core.rows import Row
-from steelyard.metric_bank.criteria import Criterion
-from steelyard.programs.adapters import StepAdapter
-from steelyard.programs.judging.modes import arrange
-from steelyard.programs.judging.prompts import Mode
-from steelyard.programs.judging.scoring import score_rows
+from runs.datasets import Record
 
 ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
 ENCODER_TOKENS = 128
@@ -26,7 +20,7 @@ def meta_metrics(train: pd.DataFrame, labels: np.ndarray, test: pd.DataFrame) ->
     return GradientBoostingRegressor(random_state=0).fit(train.fillna(fill), labels).predict(test.fillna(fill))
 
 
-def fine_tuned_encoder(train: Sequence[Row], test: Sequence[Row], seed: int, epochs: int = 3) -> np.ndarray:
+def fine_tuned_encoder(train: Sequence[Record], test: Sequence[Record], seed: int = 0, epochs: int = 3) -> np.ndarray:
     """A regression head and all of a small encoder, trained on the labels. The paper's is ModernBERT-large."""
     import torch
     from transformers import AutoModelForSequenceClassification, AutoTokenizer
@@ -35,12 +29,12 @@ def fine_tuned_encoder(train: Sequence[Row], test: Sequence[Row], seed: int, epo
     tokenizer = AutoTokenizer.from_pretrained(ENCODER)
     model = AutoModelForSequenceClassification.from_pretrained(ENCODER, num_labels=1)
 
-    def predict(rows: Sequence[Row]) -> torch.Tensor:
-        texts = [row.output for row in rows], [row.input for row in rows]
+    def predict(rows: Sequence[Record]) -> torch.Tensor:
+        texts = [row.get("output", str(row.get("messages"))) for row in rows], [row.get("input", "") for row in rows]
         batch = tokenizer(*texts, truncation=True, max_length=ENCODER_TOKENS, padding=True, return_tensors="pt")
         return model(**batch).logits[:, 0]
 
-    labels = torch.tensor([row.label for row in train])
+    labels = torch.tensor([float(row["label"]) for row in train])
     labels, optimizer = (labels - labels.mean()) / labels.std(), torch.optim.AdamW(model.parameters(), lr=5e-5)
     model.train()
     for batch in (batch for _ in range(epochs) for batch in torch.randperm(len(train)).split(8)):
@@ -62,14 +56,28 @@ class WeighAspects(dspy.Signature):
     and give each the percentage that it should count for."""
 
     task: str = dspy.InputField()
-    aspects: list[Aspect] = dspy.OutputField(desc='[{"question": "<question>", "weight": <percentage>}, ...]')
+    aspects: list[Aspect] = dspy.OutputField()
 
 
-def dna_eval(task: str, test: Sequence[Row], writer: ScheduledLM, judge: ScheduledLM, mode: Mode) -> np.ndarray:
+class Rate(dspy.Signature):
+    """Answer the question about an AI system's work on the task, from 0 (not at all) to 100 (entirely)."""
+
+    task: str = dspy.InputField()
+    question: str = dspy.InputField()
+    work: dict = dspy.InputField()
+    score: float = dspy.OutputField()
+
+
+def one_judge(task: str, test: Sequence[Record], lm: dspy.LM, question: str = "Is it a good result?") -> np.ndarray:
+    """One prompt, and no labels."""
+    shown = ({field: row[field] for field in ("input", "output", "messages") if field in row} for row in test)
+    asked = [dspy.Example(task=task, question=question, work=work).with_inputs(*Rate.input_fields) for work in shown]
+    with dspy.context(lm=lm):
+        return np.array([answer and answer.score for answer in dspy.Predict(Rate).batch(asked)], dtype=float)
+
+
+def dna_eval(task: str, test: Sequence[Record], lm: dspy.LM) -> np.ndarray:
     """An LM proposes aspects and their weights, once for the task, and no label is used."""
-    with dspy.context(lm=writer, adapter=StepAdapter()):
-        aspects = dspy.Predict(WeighAspects, temperature=0.0)(task=task).aspects
-    criteria = [Criterion(f"aspect_{n}", "single", aspect.question, "", "", "") for n, aspect in enumerate(aspects)]
-    verdicts = score_rows(test, arrange(task, criteria, mode, separate=True), [], judge)
-    values = np.array([[verdict.scores[one.name].value for one in criteria] for verdict in verdicts], dtype=float)
-    return values @ [aspect.weight for aspect in aspects]
+    with dspy.context(lm=lm):
+        aspects = dspy.Predict(WeighAspects)(task=task).aspects
+    return np.sum([aspect.weight * one_judge(task, test, lm, aspect.question) for aspect in aspects], axis=0)

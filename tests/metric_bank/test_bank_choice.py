@@ -8,7 +8,10 @@ from steelyard.optimizers.learning.bank_choice import choose_bank
 
 REPLY = Row("Where is my parcel?", "It arrives on Monday.")
 GROUNDED = replace(REPLY, context="Parcels arrive on Monday.")
-SUMMARY = Row("The old bridge in Leeds closed in 1990 after a flood.", "The bridge closed after a flood.")
+SUMMARY = Row(
+    "The old bridge in Leeds closed in 1990 after a flood had swept away two of its arches.",
+    "The bridge closed after a flood.",
+)
 
 
 @pytest.fixture(autouse=True)
@@ -42,3 +45,15 @@ def test_what_a_budget_leaves_out_is_given_with_the_reason():
     assert (
         "`model_seconds`" in choose_bank("", [REPLY], hosted_judge=False, model_seconds=0.1).dropped["InputSimilarity"]
     )
+
+
+def test_counts_of_copying_give_way_to_entailment_only_where_it_runs_on_a_summary_or_a_context():
+    def names(row, **options):
+        return {card.name for card in choose_bank("Do well.", [row], hosted_judge=False, **options).cards}
+
+    assert "InputSplicing" in names(SUMMARY) and "CopiedRuns" not in names(SUMMARY)
+    assert "ContextSupport" not in names(GROUNDED)
+    assert "CopiedRuns" in names(SUMMARY, download_budget=100) & names(SUMMARY, metrics=["CopiedRuns"])
+    assert {"CopiedRuns", "InputFaithfulness"} <= names(replace(SUMMARY, output=SUMMARY.input))
+    spanish = names(Row("¿Cuándo llega?", "Llega el lunes.", "Los paquetes llegan el lunes."))
+    assert "ContextSupport" in spanish and "ContextFaithfulness" not in spanish

@@ -121,3 +121,9 @@ def test_with_no_key_a_paraphrase_passes_and_a_changed_fact_is_quoted(field):
     true, false = registry.prepare(f"{field.title()}Faithfulness", rows)[0].score(rows)
     assert true.value > 0.5 > false.value
     assert outputs[1] in false.reason
+
+
+def test_splicing_is_high_only_for_pieces_of_different_sentences(measure):
+    source = "Reid was sent off. Okafor scored twice today."
+    spliced, quoted, reworded = "Reid was scored twice today.", "Reid was sent off.", "Okafor got two goals."
+    assert [measure("InputSplicing", text, input=source) for text in (spliced, quoted, reworded)] == [0.25, 0, 0]

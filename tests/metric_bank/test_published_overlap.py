@@ -1,11 +1,15 @@
 """Each model-free published metric against a value from its paper, its own package, or arithmetic by hand."""
 
 import math
+import random
 
 import pytest
 from rouge_score.rouge_scorer import RougeScorer
+from sacrebleu.metrics import TER
 
+from steelyard import bank
 from steelyard.core.rows import Row
+from steelyard.metric_bank import parallel
 
 CAT, CAT_REFERENCE = "the cat sat on the mat", "the cat sat on a mat"
 CAT_BLEU = 100 * (5 / 6 * 3 / 5 * 2 / 4 * 1 / 3) ** 0.25
@@ -111,3 +115,24 @@ def test_diversity(measure):
     assert measure("DistinctNGrams", "a b a b") == pytest.approx((2 / 4 + 2 / 3) / 2)
     assert measure("SelfBLEU", f"{CAT}\n{CAT_REFERENCE}") == pytest.approx(CAT_BLEU)
     assert measure("SelfBLEU", CAT) == 0
+
+
+def test_ter_equals_sacrebleus_on_shuffles_repeats_and_alignments_outside_its_beam(measure):
+    rng = random.Random(0)
+
+    def text(length, vocabulary=6):
+        return " ".join(f"w{rng.randrange(vocabulary)}" for _ in range(length))
+
+    cases = [(text(rng.randrange(10)), text(rng.randrange(10)), text(rng.randrange(10))) for _ in range(60)]
+    short, long = text(6, 99), text(40, 99).replace("w", "x")
+    cases += [(f"{short} {long}", short), (short, f"{long} {short}"), (f"{long} {short}", f"{short} y {long.upper()}z")]
+    for output, *references in cases:
+        assert measure("TER", output, *references) == TER().sentence_score(output, references).score
+
+
+def test_worker_processes_give_the_same_scores_in_order(monkeypatch):
+    rows = [{"id": f"r{n}", "output": "word " * (n + 1), "references": ["word word"]} for n in range(60)]
+    alone = bank.score(rows, ["LevenshteinDistance", "Length"])
+    monkeypatch.setattr(parallel, "WORTH_WORKERS_SECONDS", -1)
+    assert bank.score(rows, ["LevenshteinDistance", "Length"]).equals(alone)
+    assert alone.loc["r59", "LevenshteinDistance"] == 291

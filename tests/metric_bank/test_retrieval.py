@@ -46,7 +46,7 @@ def test_shipped_vectors_are_fresh():
     stale = [
         name for name, entry in catalog.entries().items() if retrieval.content_key(entry.card.text()) not in shipped
     ]
-    assert not stale, "Run python -m runs.benchmarks.bank_card_vectors"
+    assert not stale, "Run python -m steelyard.metric_bank.card_vectors"
     text = registry.find_card("BLEU").text()
     np.testing.assert_allclose(shipped[retrieval.content_key(text)], colbert.encode_documents([text])[0], atol=0.01)
 

@@ -1,6 +1,6 @@
 """Rebuild the ColBERT vectors that ship with the built-in cards. Run it after editing a card.
 
-python -m runs.benchmarks.bank_card_vectors
+python -m steelyard.metric_bank.card_vectors
 """
 
 import numpy as np
