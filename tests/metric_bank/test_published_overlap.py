@@ -135,4 +135,4 @@ def test_worker_processes_give_the_same_scores_in_order(monkeypatch):
     alone = bank.score(rows, ["LevenshteinDistance", "Length"])
     monkeypatch.setattr(parallel, "WORTH_WORKERS_SECONDS", -1)
     assert bank.score(rows, ["LevenshteinDistance", "Length"]).equals(alone)
-    assert alone.loc["r59", "LevenshteinDistance"] == 291
+    assert alone.loc["r59", "LevenshteinDistance"] == 58 * len(" word")
