@@ -11,11 +11,11 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from scipy.stats import kendalltau
 
 from steelyard.core.reading import read_table
 from steelyard.metric_bank import registry
 from steelyard.optimizers.evaluation import sampling
-from steelyard.optimizers.fusion.agreement import kendall_tau
 from steelyard.optimizers.fusion.fitting import fit
 
 from runs.datasets import SETS
@@ -33,9 +33,8 @@ def gains(
     def tau(more: list[int]) -> float:
         rows = [*first, *pool[more[:MORE]]]
         model = fit(scores.iloc[rows], labels[rows], groups[rows])
-        return kendall_tau(
-            model.contributions(scores[list(model.terms)].to_numpy()[unseen]).sum(axis=1), labels[unseen]
-        )
+        predicted = model.contributions(scores[list(model.terms)].to_numpy()[unseen]).sum(axis=1)
+        return float(np.nan_to_num(kendalltau(predicted, labels[unseen]).statistic))
 
     diverse = sampling.diverse_order(texts[pool].tolist(), seed)
     parts = scores[list(fit(scores.iloc[first], labels[first], groups[first]).terms)].to_numpy()

@@ -23,18 +23,18 @@ function passage(title, text, foldable) {
   return element("details", "turn", summary, body);
 }
 
-function call({ number, name, arguments: given }, turns) {
+function call({ number, name, arguments: given }, caller, turns) {
   const rows = Object.entries(typeof given === "string" ? { arguments: given } : given).map(([key, value]) =>
     element("p", "passage", element("span", "soft", `${key}: `), value));
   const results = turns.filter(({ answers }) => answers === number).map(({ role, text }) =>
     element("div", "soft", passage(role.replace("tool", `result of ${name}`), text || "(empty)", true)));
-  return element("div", "call", element("p", "speaker", `calls ${name}`), ...rows, ...results);
+  return element("div", "call", element("p", "speaker", `${caller} calls ${name}`), ...rows, ...results);
 }
 
 function turn({ role, text, calls }, turns) {
   const background = role === "system" || role.startsWith("tool");
   const said = text || !calls.length ? [passage(role, text || "(empty)", background)] : [];
-  return element("div", background ? "soft" : role, ...said, ...calls.map((made) => call(made, turns)));
+  return element("div", background ? "soft" : role, ...said, ...calls.map((made) => call(made, role, turns)));
 }
 
 function side(turns, place, sides) {
