@@ -16,7 +16,7 @@ from steelyard.programs.learned.result import Result
 from steelyard.programs.learned.weights import strange_share
 
 SURE = 0.99  # the level of every test beside the main one, so that together they seldom stop an equal system
-MANY_GUARDED = 0.1  # of the rows; safeguards also cap a few honest ones
+MANY_GUARDED = 0.25  # of the rows; safeguards also cap some honest ones, and a capped row gains nothing
 MANY_STRANGE = 0.25
 LARGE_CHANGE = 0.25  # of A's mean
 
@@ -58,6 +58,11 @@ class ScoredSystem:
     def unscored(self) -> int:
         return int(np.isnan(self.scores).sum())
 
+    @property
+    def has_text(self) -> bool:
+        """False for a table of scores alone, whose outputs are absent and not empty."""
+        return any(row.input or row.output or row.messages or not row.scores for row in self.system.rows)
+
     @cached_property
     def empty(self) -> Floats:
         return np.array([_is_empty(row) for row in self.system.rows], dtype=float)
@@ -92,7 +97,7 @@ def degeneracies(a: ScoredSystem, b: ScoredSystem, aligned: Alignment) -> Iterat
         shares = f"{np.nanmean(after):.0%} of {b.name}'s outputs, against {np.nanmean(before):.0%} of {a.name}'s,"
         return shares if found.low > 0 and found.difference > by else None
 
-    if b.empty.all() and not any(row.scores for row in b.system.rows):  # a table of scores alone has no text
+    if b.empty.all() and b.has_text:
         yield f"All of {b.name}'s outputs are empty."
     elif shares := rose(a.empty, b.empty, 0):
         yield f"{shares} are empty."

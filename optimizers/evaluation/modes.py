@@ -34,24 +34,23 @@ def sort_into_modes(
     with lm.scheduler, dspy.context(lm=lm, trace=None):
         modes = ModeNamer()(task=task, reports=reports[:REPORTS_TO_NAME]).modes
         names = _assign(modes, reports, lm)
-        left = [place for place, name in enumerate(names) if name == NO_MODE]
+        left = [report for report, name in zip(reports, names, strict=True) if name == NO_MODE]
         if modes and len(left) > max(2 * FEWEST_IN_MODE, MANY_LEFT_OVER * len(reports)):
-            rest = [reports[place] for place in left]
             try:
-                more = ModeNamer()(task=task, reports=rest[:REPORTS_TO_NAME], known=modes, count=MORE_MODES).modes
+                more = ModeNamer()(task=task, reports=left[:REPORTS_TO_NAME], known=modes, count=MORE_MODES).modes
             except CallFailed as error:
                 logger.warning(f"No further failure modes could be named: {error}")
                 more = []
-            for place, name in zip(left, _assign(more, rest, lm), strict=True):
-                names[place] = name or NO_MODE
-            modes += more
+            if more:  # every report is sorted again, as a new mode may fit it better
+                modes += more
+                names = [new or old for new, old in zip(_assign(modes, reports, lm), names, strict=True)]
     counts = Counter(names)
     kept = {mode.name: mode for mode in modes if counts[mode.name] >= FEWEST_IN_MODE}
     return kept, [name if name is None or name in kept else NO_MODE for name in names]
 
 
 def estimate(reports: Sequence[str], lm: ScheduledLM) -> Usage:
-    """For one round of naming and assigning. A second round, if many reports are left over, costs less."""
+    """For one round of naming and assigning. If many reports are left over, a second costs as much again."""
     usage, price = Usage(), lm.info.price
     if reports:
         read = estimate_tokens("\n".join(reports[:REPORTS_TO_NAME]))

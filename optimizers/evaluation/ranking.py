@@ -12,8 +12,10 @@ from steelyard.core.stats import differences
 from steelyard.core.stats.differences import Interval
 from steelyard.core.stats.intervals import level_for
 from steelyard.optimizers.evaluation.comparison import Comparison, Verdict, compare_scored
-from steelyard.optimizers.evaluation.doubts import ScoredSystem, degeneracies
+from steelyard.optimizers.evaluation.doubts import ScoredSystem
 from steelyard.optimizers.evaluation.systems import Alignment
+
+MOST_DOUBTS_SHOWN = 3
 
 
 @dataclass(frozen=True)
@@ -42,11 +44,12 @@ class RankedPair:
     p_value: float
     verdict: Verdict | None
     paired_by: str | None
+    doubts: Sequence[str]  # why there is no verdict
 
 
 @dataclass(frozen=True)
 class Ranking:
-    systems: Sequence[RankedSystem]  # best first, and last those whose scores are in doubt
+    systems: Sequence[RankedSystem]  # best first, and last those that are mostly degenerate
     pairs: Sequence[RankedPair]
     labels: int  # how many corrected the means; 0 if the metric stands alone
     checked: bool  # whether the metric was measured against people's labels
@@ -76,9 +79,12 @@ def rank(systems: Sequence[ScoredSystem], margin: float) -> Ranking:
     ordered = sorted(systems, key=lambda one: -means[one.name].difference)
     pairs = list(combinations(ordered, 2))
     compared = {(a.name, b.name): compare_scored(a, b, margin, level_for(len(pairs))) for b, a in pairs}
-    doubts = {one.name: [] if corrected else _doubts(one, ordered) for one in ordered}
+    doubts = {one.name: [] if corrected else _doubts(one) for one in ordered}
     ranked = [_ranked(one, means[one.name], compared, len(ordered), doubts[one.name]) for one in ordered]
-    warnings += [said for found in compared.values() for said in (*found.warnings, *found.doubts)]
+    warnings += [said for found in compared.values() for said in found.warnings]
+    warnings += [
+        f"No verdict on {b} against {a}. {' '.join(found.doubts)}" for (a, b), found in compared.items() if found.doubts
+    ][:MOST_DOUBTS_SHOWN]
     return Ranking(
         sorted(ranked, key=lambda one: bool(one.doubts)),
         [_pair(*names, found, len(pairs)) for names, found in compared.items()],
@@ -97,11 +103,10 @@ def _without_labels(one: ScoredSystem) -> ScoredSystem:
     return replace(one, system=replace(one.system, rows=[replace(row, label=None) for row in one.system.rows]))
 
 
-def _doubts(one: ScoredSystem, ordered: Sequence[ScoredSystem]) -> list[str]:
-    """A system is in doubt when it looks degenerate beside most of those that it outscores."""
-    below = ordered[[other.name for other in ordered].index(one.name) + 1 :]
-    signs = [list(degeneracies(other, one, Alignment(other.system, one.system))) for other in below]
-    return next(filter(None, signs)) if sum(map(bool, signs)) > len(signs) / 2 else []
+def _doubts(one: ScoredSystem) -> list[str]:
+    """Lesser doubts only withhold a pair's verdict, which widens both systems' ranks."""
+    degenerate = np.maximum(one.guarded, one.empty * one.has_text).mean()
+    return [f"{degenerate:.0%} of its outputs are empty or capped by a safeguard."] if degenerate > 0.5 else []
 
 
 def _ranked(
@@ -127,4 +132,6 @@ def _ranked(
 def _pair(a: str, b: str, found: Comparison, tests: int) -> RankedPair:
     interval = found.interval
     p_value = float(np.minimum(1.0, interval.p_value * tests))
-    return RankedPair(a, b, interval.difference, interval.low, interval.high, p_value, found.verdict, found.paired_by)
+    return RankedPair(
+        a, b, interval.difference, interval.low, interval.high, p_value, found.verdict, found.paired_by, found.doubts
+    )
