@@ -60,8 +60,9 @@ class ScoredSystem:
 
     @property
     def has_text(self) -> bool:
-        """False for a table of scores alone, whose outputs are absent and not empty."""
-        return any(row.input or row.output or row.messages or not row.scores for row in self.system.rows)
+        """False for a metric of score columns alone, whose outputs are absent and not empty."""
+        mapping = self.metric.data.mapping
+        return bool(mapping.output or mapping.messages or not mapping.score_columns)
 
     @cached_property
     def empty(self) -> Floats:
