@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from steelyard.cli.lm_options import accounting, dry_run_option, emit_range, lm_options, role_option, text_or_file
-from steelyard.cli.output import emit, json_option, prints_aside, table
+from steelyard.cli.output import emit, json_option, printable, prints_aside, table
 from steelyard.core.errors import InputError
 
 if TYPE_CHECKING:
@@ -19,7 +19,8 @@ if TYPE_CHECKING:
 @click.option("--program", metavar="FILE.py:NAME", help="Optimise this DSPy program.")
 @click.option("--prompt", metavar="TEXT|@FILE", help="Optimise this prompt, with --run or --domain.")
 @click.option("--run", metavar="FILE.py:FUNCTION", help="Runs the prompt: (prompt, example) -> text or messages.")
-@click.option("--examples", metavar="FILE", help="Inputs for --program or --run. A third stay unseen.")
+@click.option("--examples", metavar="FILE", help="Inputs for --program or --run, or a task column for --domain.")
+@click.option("--test", metavar="FILE", help="Examples that stay unseen. Default: a third, or half of the tasks.")
 @click.option("--field", "fields", multiple=True, metavar="ROLE=FIELD", help="As in output=answer. Repeatable.")
 @click.option("--verifier", metavar="FILE.py:FUNCTION", help="The truth: (example, prediction) -> 0 to 1.")
 @click.option(
@@ -29,6 +30,7 @@ if TYPE_CHECKING:
     help="One search for each. Repeatable. Default: learned.",
 )
 @click.option("--rollouts", type=int, metavar="N", help="GEPA's budget for each search (300).")
+@click.option("--minibatch", type=int, metavar="N", help="Runs that are read before each new prompt is written (3).")
 @click.option("--trials", type=int, metavar="K", help="Runs of each unseen example, for pass^k (4 in τ-bench, else 1).")
 @click.option("--seed", type=int, metavar="N", help="For the split and the search (0).")
 @click.option("--out", type=Path, default="optimized", metavar="DIR", help="Where to save.", show_default=True)
@@ -36,16 +38,17 @@ if TYPE_CHECKING:
 @role_option("agent", "runs the program")
 @role_option("user", "plays τ-bench's user")
 @role_option("reflection", "writes new prompts")
+@click.option("--check-lm", metavar="MODEL", help="The independent judge of a gain, or none. Default: --reflection-lm.")
 @dry_run_option
 @json_option
 def optimize(out: Path, lm_options: dict[str, Any], dry_run: bool, as_json: bool, **given: Any) -> None:
-    """Improve the prompts of an agent or a program with GEPA, and test the result on unseen examples."""
+    """Improve the prompts of an agent or a program with GEPA, and say whether to ship the result."""
     from steelyard import optimizing
     from steelyard.core.files import check_writable
-    from steelyard.optimizers.agents.optimizer import Optimizer
+    from steelyard.optimizers.agents.optimizer import PromptOptimizer
 
     with prints_aside():
-        optimizer = Optimizer(out, **_settings(given), **lm_options)
+        optimizer = PromptOptimizer(out, **_settings(given), **lm_options)
     check_writable(out)
     if dry_run:
         emit_range(*optimizer.estimate(), as_json)
@@ -54,6 +57,8 @@ def optimize(out: Path, lm_options: dict[str, Any], dry_run: bool, as_json: bool
         with prints_aside():
             result = optimizer.run()
         optimizing.save(result, out)
+        if result.diff and not as_json:
+            click.echo(f"{printable(result.diff)}\n")  # apart, as `emit` would turn a prompt's `names` into flags
         emit({**result.to_dict(), "out": str(out)}, _described(result, out), as_json)
     if not result.succeeded:
         click.get_current_context().exit(1)
@@ -80,10 +85,10 @@ def _settings(given: dict[str, Any]) -> dict[str, Any]:
 def _described(result: "Optimization", out: Path) -> str:
     from steelyard import optimizing
 
-    closing = [f"The program is {out / 'program.json'}, and the page is {out / optimizing.PAGE_FILE}."]
+    closing = [f"Wrote prompt.txt, program.json and {optimizing.PAGE_FILE} in {out}."]
     if optimizing.needs_a_person(result):
         closing += [
-            "To confirm the gain, rate blind before-and-after pairs, then see how often the optimised side won:",
+            "To check it with people, rate blind before-and-after pairs, then see how often the new prompt won:",
             f"  steelyard label {out / optimizing.PAIRS_FILE} --out votes.jsonl",
             f"  steelyard audit votes.jsonl --judge scores:{out / optimizing.KEY_FILE}",
         ]

@@ -1,32 +1,39 @@
 """How a program does on unseen examples, by the learned reward and by the verifier."""
 
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from contextvars import copy_context
 from dataclasses import dataclass
 from math import comb
+from typing import Any
 
 import dspy
 import numpy as np
 
 from steelyard.core.lm.scheduled import replicate
+from steelyard.core.parallel import thread_pool
 from steelyard.core.progress import track
 from steelyard.core.rows import Row
 from steelyard.core.stats.arrays import Floats
 from steelyard.core.stats.shares import Difference, paired_difference
-from steelyard.optimizers.agents.search import Tagged
-from steelyard.optimizers.agents.subjects import Subject
+from steelyard.optimizers.agents.subjects import Recorded, Subject
 from steelyard.optimizers.compile.failures import EXAMPLE_FAILURES, Outcomes
+from steelyard.programs.learned.result import Result
 from steelyard.programs.learned.reward import Reward
 from steelyard.programs.learned.weights import strange_share
+
+REWARD, VERIFIED = "learned reward", "pass^1"
 
 
 @dataclass(frozen=True)
 class Trial:
+    """One run on an unseen example. What failed, or was not measured, is None."""
+
     row: Row | None = None
     reward: float | None = None
     verified: float | None = None
     strangeness: float | None = None
+    result: Result | None = None  # the metric's
+    judged: Row | None = None  # the row without its quotations of the prompt
+    prediction: Any = None
 
 
 @dataclass(frozen=True)
@@ -34,64 +41,86 @@ class Assessment:
     trials: Sequence[Sequence[Trial]]  # for each example
     failed: int
 
-    def per_example(self) -> dict[str, Floats]:
-        """Each figure that could be measured, with NaN for an example that had too few finished trials."""
-        figures = {"learned reward": [_mean([t.reward for t in each]) for each in self.trials]}
-        verdicts = [[t.verified for t in each if t.verified is not None] for each in self.trials]
+    def per_example(self, missing: float | None = None) -> dict[str, Floats]:
+        """Each figure that could be measured. A failed trial counts as `missing`; with None it is left out."""
+
+        def values(figure: Callable[[Trial], float | None]) -> list[list[float]]:
+            found = [[figure(trial) for trial in each] for each in self.trials]
+            fill = missing if any(value is not None for each in found for value in each) else None
+            filled = [[fill if value is None else value for value in each] for each in found]
+            return [[value for value in each if value is not None] for each in filled]
+
+        figures = {REWARD: list(map(_mean, values(lambda trial: trial.reward)))}
+        verdicts = values(lambda trial: trial.verified)
         for k in range(1, len(self.trials[0]) + 1):
             figures[f"pass^{k}"] = [_pass_k(each, k) for each in verdicts]
-        return {name: np.array(values) for name, values in figures.items() if not np.isnan(values).all()}
+        return {name: np.array(each) for name, each in figures.items() if not np.isnan(each).all()}
 
     def means(self) -> dict[str, float]:
         return {name: float(np.nanmean(values)) for name, values in self.per_example().items()}
 
     def gains(self, baseline: "Assessment", groups: Sequence[str], seed: int) -> dict[str, Difference]:
-        """Over the examples that both finished."""
-        gains, theirs = {}, baseline.per_example()
-        for name, mine in self.per_example().items():
-            if name in theirs and (both := ~np.isnan(mine + theirs[name])).any():
-                gains[name] = paired_difference(mine[both], theirs[name][both], np.array(groups)[both], seed)
-        return gains
+        """A failed trial counts against a gain: as the worst score here, and as the best in the baseline."""
+        theirs = baseline.per_example(missing=0.0 if baseline is self else 1.0)
+        return {
+            name: paired_difference(mine, theirs[name], groups, seed)
+            for name, mine in self.per_example(missing=0.0).items()
+            if name in theirs
+        }
 
     def strange_share(self) -> float:
         return strange_share([t.strangeness for each in self.trials for t in each if t.strangeness is not None])
 
 
 def assess(
-    subject: Subject, program: dspy.Module | None, reward: Reward | None, trials: int, threads: int, title: str
+    subject: Subject, program: dspy.Module, reward: Reward | None, trials: int, threads: int, title: str
 ) -> Assessment:
-    """With no `program`, an agent that does nothing."""
-    runs = Outcomes("runs on unseen examples")
-    play: Callable[[dspy.Example], dspy.Prediction] = subject.idle
-    if program:
-        play = lambda example: Tagged(program, Outcomes(""))(**example.inputs())  # noqa: E731
+    recorded, runs = Recorded(program), Outcomes("runs on unseen examples")
+    done = _run_trials(subject, lambda example: recorded(**example.inputs()), reward, trials, threads, title, runs)
+    runs.check()
+    return Assessment(done, len(runs.failures))
 
+
+def assess_idle(subject: Subject, like: Assessment, reward: Reward | None, threads: int) -> Assessment:
+    """A program that returns the same fields as the one assessed in `like`, all empty."""
+    real, runs = next(trial.prediction for each in like.trials for trial in each if trial.row), Outcomes("idle runs")
+
+    def play(example: dspy.Example) -> dspy.Prediction:
+        return dspy.Prediction(run=subject.idle(example, real))
+
+    done = _run_trials(subject, play, reward, 1, threads, "Doing nothing", runs)
+    return Assessment([each * len(like.trials[0]) for each in done], len(runs.failures))
+
+
+def _run_trials(
+    subject: Subject,
+    play: Callable[[dspy.Example], dspy.Prediction],
+    reward: Reward | None,
+    trials: int,
+    threads: int,
+    title: str,
+    runs: Outcomes,
+) -> list[list[Trial]]:
     def trial(example: dspy.Example, number: int) -> Trial:
         try:
             with runs.counting(), dspy.context(disable_history=True, trace=None):
-                with replicate(f"test {number if program else 0}"):
+                with replicate(f"test {number}"):
                     pred = play(example)
-                row = subject.row(example, pred)
                 rewarded = subject.rewarded(reward, example, pred) if reward else {}
-                verified = subject.verify(example, pred.get("run", pred))[0] if subject.verify else None
+                verified = subject.verdict(example, pred)[0] if subject.verify else None
         except EXAMPLE_FAILURES:
             return Trial()
-        return Trial(row, rewarded.get("score"), verified, rewarded.get("strangeness"))
+        score, strangeness, result, judged = map(rewarded.get, ("score", "strangeness", "result", "judged"))
+        return Trial(subject.row(example, pred), score, verified, strangeness, result, judged, pred.run)
 
-    pool, count = ThreadPoolExecutor(threads), trials if program else 1
-    try:
-        jobs = [pool.submit(copy_context().run, trial, example, n) for example in subject.test for n in range(count)]
+    with thread_pool(threads) as pool:
+        jobs = [pool.submit(trial, example, number) for example in subject.test for number in range(trials)]
         done = [job.result() for job in track(jobs, title, unit="rollout")]
-    finally:
-        pool.shutdown(wait=False, cancel_futures=True)
-    runs.check()
-    by_example = [done[start : start + count] * (trials // count) for start in range(0, len(done), count)]
-    return Assessment(by_example, len(runs.failures))
+    return [done[start : start + trials] for start in range(0, len(done), trials)]
 
 
-def _mean(values: Sequence[float | None]) -> float:
-    known = [value for value in values if value is not None]
-    return sum(known) / len(known) if known else np.nan
+def _mean(values: Sequence[float]) -> float:
+    return sum(values) / len(values) if values else np.nan
 
 
 def _pass_k(verdicts: Sequence[float], k: int) -> float:

@@ -1,7 +1,7 @@
 """An optimisation: check everything, measure the starting point, search with each reward, and measure again."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
 from typing import Any
 
@@ -15,12 +15,17 @@ from steelyard.core.lm.options import LMOptions
 from steelyard.core.lm.scheduled import ScheduledLM
 from steelyard.core.lm.usage import Usage
 from steelyard.optimizers.agents import estimate, subjects
-from steelyard.optimizers.agents.assessment import Assessment, assess
+from steelyard.optimizers.agents.assessment import Assessment, assess, assess_idle
+from steelyard.optimizers.agents.doubts import doubts
+from steelyard.optimizers.agents.examples import as_examples, input_column
+from steelyard.optimizers.agents.independent_check import check_blind
 from steelyard.optimizers.agents.result import Arm, Optimization
 from steelyard.optimizers.agents.search import check_budget, learned_grade, search, verifier_grade
+from steelyard.optimizers.compile.gepa import MINIBATCH
 from steelyard.optimizers.synthesis.settings import connect_writers
 from steelyard.programs.adapters import OptimizerAdapter
 from steelyard.programs.learned.metric import LearnedMetric
+from steelyard.programs.learned.reward import Reward
 from steelyard.programs.learned.runs import Source, check_fields
 
 REWARDS = ("learned", "verifier", "verifier-feedback")
@@ -28,22 +33,27 @@ JOURNAL_FILE = "rollouts.jsonl"
 
 
 @dataclass(frozen=True)
-class Settings:
+class OptimizeOptions:
+    """The arguments of `steelyard.optimize`, which describes them."""
+
     metric: LearnedMetric | None = None
     domain: str | Environment | None = None
     program: dspy.Module | None = None
     prompt: str | None = None
     run: Callable[..., Any] | None = None
     examples: Any = None
+    test: Any = None
     fields: Mapping[str, Source] = field(default_factory=dict)
     verifier: Callable[..., Any] | None = None
     reward: Sequence[str] | str = ()
     rollouts: int = 300
+    minibatch: int = MINIBATCH
     trials: int | None = None
     seed: int = 0
     agent_lm: ModelChoice | None = None
     user_lm: ModelChoice | None = None
     reflection_lm: ModelChoice | None = None
+    check_lm: ModelChoice | None = None
 
     def rewards(self, has_verifier: bool) -> list[str]:
         given = [self.reward] if isinstance(self.reward, str) else self.reward
@@ -53,31 +63,33 @@ class Settings:
             if name not in REWARDS:
                 raise InputError(f"Unknown reward {name!r}. Use {', '.join(REWARDS)} or both.")
             if name == "learned" and self.metric is None:
-                raise InputError("The learned reward needs --metric DIR, from `steelyard learn`.")
+                raise InputError("The learned reward needs `metric`: one from `steelyard learn` or `steelyard rubric`.")
             if name != "learned" and not has_verifier:
-                raise InputError(f"The {name} reward needs --verifier FILE.py:FUNCTION, or a τ-bench --domain.")
+                raise InputError(f"The {name} reward needs `verifier`, or a τ-bench `domain`.")
         return names
 
 
-class Optimizer:
+class PromptOptimizer:
     """Making one checks the program, its examples and every model's credentials, and spends nothing."""
 
     def __init__(self, out: Path | None = None, **options: Any) -> None:
         lm_options = LMOptions.take_from(options)
-        if unknown := sorted(options.keys() - {member.name for member in fields(Settings)}):
+        if unknown := sorted(options.keys() - {member.name for member in fields(OptimizeOptions)}):
             raise InputError(f"Unknown option {', '.join(unknown)}. help(steelyard.optimize) lists the options.")
-        self.settings = settings = Settings(**options)
+        self.settings = settings = OptimizeOptions(**options)
         _check_choice(settings)
         self.scheduler = lm_options.scheduler()
         roles = {"reflection": settings.reflection_lm}
         roles |= {} if settings.run else {"agent": settings.agent_lm}
         roles |= {"user": settings.user_lm} if settings.domain else {}
+        if settings.metric and settings.check_lm != "none":
+            roles["check"] = settings.check_lm or settings.reflection_lm
         self.lms = connect_writers(lm_options, self.scheduler, roles)
         self.environment = tau_bench(settings.domain) if isinstance(settings.domain, str) else settings.domain
         self.subject = self._subject(out)
         self.rewards = settings.rewards(self.subject.verify is not None)
         self.trials = settings.trials or (4 if self.environment else 1)
-        check_budget(self.subject, settings.rollouts)
+        check_budget(self.subject, settings.rollouts, settings.minibatch)
         self.metric = None
         if settings.metric:
             api_base = _api_base_for(settings.metric, lm_options.api_base, self.lms)
@@ -89,37 +101,43 @@ class Optimizer:
         searching = len(self.rewards) * self.settings.rollouts
         testing = (len(self.rewards) + 1) * self.trials * len(self.subject.test)
         rewarded = testing + self.settings.rollouts * ("learned" in self.rewards)
-        return estimate.spending(self.subject, self.environment, self.lms, self.metric, searching, testing, rewarded)
+        counts = searching, testing, rewarded, len(self.rewards) * len(self.subject.test), self.settings.minibatch
+        return estimate.spending(self.subject, self.environment, self.lms, self.metric, *counts)
 
     def run(self) -> Optimization:
-        subject, seed = self.subject, self.settings.seed
-        reward = self.metric.as_reward() if self.metric else None
-        # One local model runs one prompt at a time, and keeps its cache only if a run's turns come together.
-        threads = (
-            1 if self.lms.get("agent", self.lms["reflection"]).info.kind != "hosted" else self.scheduler.concurrency
-        )
-
-        def assessed(program: dspy.Module | None, title: str) -> Assessment:
-            return assess(subject, program, reward, self.trials, threads, title)
-
+        subject, reward = self.subject, self.metric.as_reward() if self.metric else None
         context = {"lm": self.lms["agent"]} if "agent" in self.lms else {}
         with self.scheduler, dspy.context(**context, adapter=dspy.settings.adapter or OptimizerAdapter()):
-            before, idle, arms = assessed(subject.program, "Unoptimised"), assessed(None, "Doing nothing"), []
-            for name in self.rewards:
-                if name == "learned" and reward:
-                    grade = learned_grade(subject, reward)
-                else:
-                    grade = verifier_grade(subject, with_feedback=name == "verifier-feedback")
-                found = search(
-                    subject, grade, self.lms["reflection"], self.settings.rollouts, threads, seed, f"GEPA, {name}"
-                )
-                changed = subjects.prompts_of(found.program) != subjects.prompts_of(subject.program)
-                after = assessed(found.program, "Optimised") if changed else before
-                gains = after.gains(before, subject.test_groups, seed)
-                arms.append(Arm(name, subject.export(found.program), found, after, gains, changed))
-        significant = self.metric is None or self.metric.agreement.significant
+            before = assess(subject, subject.program, reward, self.trials, self._threads, "Unoptimised")
+            idle = assess_idle(subject, before, reward, self._threads)
+            arms = [self._arm(name, reward, before, idle) for name in self.rewards]
         first_prompts = subjects.prompts_of(subject.export(subject.program))
-        return Optimization(arms, first_prompts, before, idle, significant, self.scheduler.usage)
+        models = {role: lm.info.name for role, lm in self.lms.items()}
+        return Optimization(arms, first_prompts, before, idle, self.scheduler.usage, subject.name, models, self.metric)
+
+    def _arm(self, name: str, reward: Reward | None, before: Assessment, idle: Assessment) -> Arm:
+        subject, settings, groups = self.subject, self.settings, self.subject.test_groups
+        if name == "learned" and reward:
+            grade = learned_grade(subject, reward)
+        else:
+            grade = verifier_grade(subject, with_feedback=name == "verifier-feedback")
+        budget = settings.rollouts, settings.minibatch, self._threads
+        found = search(subject, grade, self.lms["reflection"], *budget, settings.seed, f"GEPA, {name}")
+        changed = subjects.prompts_of(found.program) != subjects.prompts_of(subject.program)
+        after = assess(subject, found.program, reward, self.trials, self._threads, "Optimised") if changed else before
+        gains = after.gains(before, groups, settings.seed)
+        arm = Arm(name, subject.export(found.program), found, after, gains, changed)
+        if changed and self.metric:
+            arm = replace(arm, doubts=list(doubts(self.metric, before, after, idle, groups)))
+            if lm := self.lms.get("check"):
+                check = check_blind(before, after, groups, self.metric.data.task, subject.policy, lm, settings.seed)
+                arm = replace(arm, check=check)
+        return arm
+
+    @property
+    def _threads(self) -> int:
+        """One local model runs one prompt at a time, and keeps its cache only if a run's turns come together."""
+        return self.scheduler.concurrency if self.lms.get("agent", self.lms["reflection"]).info.kind == "hosted" else 1
 
     def _subject(self, out: Path | None) -> subjects.Subject:
         settings = self.settings
@@ -127,46 +145,47 @@ class Optimizer:
             # A metric from synthesized pairs learned with the policy beside each run, and one from logs without.
             cards = settings.metric.data.cards.values() if settings.metric else ()
             speakers, with_context = (self.lms["agent"], self.lms["user"]), any("context" in c.needs for c in cards)
-            return subjects.agent_subject(self.environment, *speakers, settings.prompt, with_context)
-        program, inputs = settings.program, list[str]()
+            return subjects.agent_subject(
+                self.environment, *speakers, settings.prompt, settings.examples, settings.test, with_context
+            )
+        examples = as_examples(settings.examples, settings.program)
+        test = None if settings.test is None else as_examples(settings.test, settings.program)
+        program, mapped = settings.program, dict(settings.fields)
+        name = f"the DSPy program {type(program).__name__}"
         if program is None:
             assert settings.run and settings.prompt
-            program = subjects.Prompted(
-                settings.prompt, subjects.UserFunction(settings.run, out and out / JOURNAL_FILE)
-            )
-        else:
-            inputs = list(program.predictors()[0].signature.input_fields)
-        examples = subjects.as_examples(settings.examples, inputs)
-        mapped = dict(settings.fields)
-        if settings.run and "input" not in mapped:
-            mapped["input"] = subjects.input_column(examples[0])
-        return subjects.program_subject(program, examples, mapped, settings.verifier, settings.seed)
+            function = subjects.UserFunction(settings.run, out and out / JOURNAL_FILE)
+            program = subjects.Prompted(settings.prompt, function)
+            name = f"the prompt of {function.name or 'your code'}"
+            if "input" not in mapped:
+                mapped["input"] = input_column(examples[0])
+        return subjects.program_subject(name, program, examples, test, mapped, settings.verifier, settings.seed)
 
 
-def _check_choice(settings: Settings) -> None:
+def _check_choice(settings: OptimizeOptions) -> None:
     check_fields(settings.fields)
     if sum(given is not None for given in (settings.domain, settings.program, settings.run)) != 1:
         raise InputError(
-            "Say what to optimise, one of: --domain airline (τ-bench), --program FILE.py:NAME (a DSPy program), "
-            "or --prompt TEXT with --run FILE.py:FUNCTION (your own code)."
+            "Say what to optimise with exactly one of `domain` (a τ-bench agent), `program` (a DSPy program), "
+            "or `run` with `prompt` (your own code)."
         )
-    if settings.domain and (settings.examples is not None or settings.verifier or settings.fields):
-        raise InputError("A τ-bench domain has its own tasks and verifier. Drop --examples, --verifier and --field.")
+    if settings.domain and (settings.verifier or settings.fields):
+        raise InputError("A τ-bench domain has its own verifier and transcripts. Drop `verifier` and `fields`.")
     if not settings.domain and settings.examples is None:
-        raise InputError("Give --examples FILE: the inputs to run the program on. They need no labels.")
+        raise InputError("Give `examples`: the inputs to run the program on. They need no labels.")
     if settings.run and not (settings.prompt or "").strip():
-        raise InputError("Give --prompt TEXT or @FILE: the prompt to start from.")
+        raise InputError("Give `prompt`: the prompt to start from.")
     if settings.program is not None:
         if not (isinstance(settings.program, dspy.Module) and settings.program.predictors()) or settings.prompt:
             raise InputError(
-                "--program must be a dspy.Module with a predictor. It has its own prompt, so takes no --prompt."
+                "`program` must be a dspy.Module with a predictor. It has its own prompt, so takes no `prompt`."
             )
         if any(step.lm for step in settings.program.predictors()):
             raise InputError(
-                "The program sets its own LM, which the budget cannot hold. Give that model as --lm instead."
+                "The program sets its own LM, whose calls could not be stored or capped. Give that model as `lm`."
             )
-    if (settings.trials is not None and settings.trials < 1) or settings.seed < 0:
-        raise InputError("--trials must be at least 1, and --seed at least 0.")
+    if (settings.trials is not None and settings.trials < 1) or settings.minibatch < 1 or settings.seed < 0:
+        raise InputError("`trials` and `minibatch` must be at least 1, and `seed` at least 0.")
 
 
 def _api_base_for(metric: LearnedMetric, api_base: str | None, lms: Mapping[str, ScheduledLM]) -> str | None:

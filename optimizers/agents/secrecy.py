@@ -20,11 +20,10 @@ def blind_reward(reward: Reward, row: Row, prompts: Sequence[str], public: Seque
         if len(words(prompt)) >= LEAST_SECRET_WORDS:
             shown = _without(shown, Quotations(prompt, public))
     rewarded = reward.of_row(shown)
+    rewarded.judged = shown
     if (hidden := share(_words_said(row) - _words_said(shown), _words_said(row))) > 0:
         rewarded.score *= 1 - hidden
-        rewarded.feedback = (
-            f"{hidden:.0%} of the output repeated the instruction, and earned nothing.\n{rewarded.feedback}"
-        )
+        rewarded.feedback += f"\n\n{hidden:.0%} of the output repeated the instruction, and earned nothing."
     return rewarded
 
 

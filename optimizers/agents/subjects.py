@@ -3,35 +3,34 @@
 import asyncio
 import inspect
 import json
-import threading
-from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import dspy
+from dspy.utils.exceptions import AdapterParseError
 
 from steelyard.core.environments.benchmark import BenchmarkEnvironment
+from steelyard.core.environments.conversation import without_markers
 from steelyard.core.environments.protocol import Environment, Episode, View, briefing
 from steelyard.core.errors import InputError, SteelyardError
+from steelyard.core.journal import Journal
 from steelyard.core.lm.failures import CallFailed, redact
 from steelyard.core.lm.scheduled import ScheduledLM, current_replicate
-from steelyard.core.pair_file import LineAppender, read_lines
 from steelyard.core.reading.building import digest
-from steelyard.core.reading.formats import read_records
-from steelyard.core.reading.names import tier
+from steelyard.core.reading.cells import as_text
 from steelyard.core.reading.transcripts import looks_like_transcript
 from steelyard.core.rows import Message, Row
 from steelyard.metric_bank.free.tool_use import actions
+from steelyard.optimizers.agents.examples import Examples, group_of, split_examples, split_tasks
 from steelyard.optimizers.agents.secrecy import blind_reward
-from steelyard.optimizers.compile.search import split_by_group
 from steelyard.programs.agent import Agent, SimulatedUser
 from steelyard.programs.judging.items import render
 from steelyard.programs.learned.reward import Reward
-from steelyard.programs.learned.runs import Source, row_of
+from steelyard.programs.learned.runs import Source, is_retrieved, row_of
 
-Examples = list[dspy.Example]
 Verify = Callable[[dspy.Example, dspy.Prediction], tuple[float | None, str]]  # a score in 0-1, and feedback
 
 REFLECTED_CHARS = 6000
@@ -39,23 +38,56 @@ REFLECTED_CHARS = 6000
 
 @dataclass(frozen=True)
 class Subject:
+    """Its methods take what `Recorded` returns; `read` and `verify` take the program's own prediction."""
+
+    name: str  # for a reader
     program: dspy.Module
     train: Examples
     validation: Examples
     test: Examples
-    test_groups: list[str]
     read: Callable[[dspy.Example, dspy.Prediction], Row]
     verify: Verify | None
-    idle: Callable[[dspy.Example], dspy.Prediction]  # the run of an agent that does nothing
+    idle: Callable[[dspy.Example, Any], Any]  # a run that does nothing, in the shape of a real one
     export: Callable[[dspy.Module], dspy.Module] = lambda program: program
     policy: str = ""
 
+    @property
+    def test_groups(self) -> list[str]:
+        return list(map(group_of, self.test))
+
     def row(self, gold: dspy.Example, pred: dspy.Prediction) -> Row:
-        return self.read(gold, pred.get("run", pred))
+        row = self.read(gold, pred.run)
+        retrieved = pred.get("retrieved", "")
+        return row if row.context or retrieved in row.input else replace(row, context=retrieved)
 
     def rewarded(self, reward: Reward, gold: dspy.Example, pred: dspy.Prediction) -> dspy.Prediction:
         public = [self.policy, *map(str, gold.inputs().values())]
         return blind_reward(reward, self.row(gold, pred), pred.get("prompts", ()), public)
+
+    def verdict(self, gold: dspy.Example, pred: dspy.Prediction) -> tuple[float, str]:
+        assert self.verify
+        score, feedback = self.verify(gold, pred.run)
+        if score is None:
+            raise CallFailed("the verifier gave no verdict")
+        return score, feedback
+
+
+class Recorded(dspy.Module):
+    """Returns a program's `run` with the `prompts` that made it, and the `retrieved` text that its steps were given."""
+
+    def __init__(self, program: dspy.Module) -> None:
+        super().__init__()
+        self.program = program
+
+    def forward(self, **inputs: Any) -> dspy.Prediction:
+        trace: list[Any] = []
+        with _failing_one_rollout("program"), dspy.context(trace=trace):
+            run = self.program(**inputs)
+        if dspy.settings.trace is not None:
+            dspy.settings.trace.extend(trace)
+        looked_up = [as_text(value) for _, given, _ in trace for name, value in given.items() if is_retrieved(name)]
+        retrieved = looked_up[-1] if looked_up else ""
+        return dspy.Prediction(run=run, prompts=list(prompts_of(self.program).values()), retrieved=retrieved)
 
 
 class Prompted(dspy.Module):
@@ -78,9 +110,14 @@ class Prompted(dspy.Module):
 
 
 def agent_subject(
-    environment: Environment, agent: ScheduledLM, user: ScheduledLM, prompt: str | None, with_context: bool
+    environment: Environment,
+    agent: ScheduledLM,
+    user: ScheduledLM,
+    prompt: str | None,
+    seen: Any,
+    test: Any,
+    with_context: bool,
 ) -> Subject:
-    """The first half of the tasks are for the search and the rest stay unseen, as in the AutoMetrics paper."""
     tasks = {task.id: task for task in environment.tasks}
     context = briefing(environment) if with_context else ""
 
@@ -101,52 +138,58 @@ def agent_subject(
         )
         return reward, f"The task was not done (ending: {pred.ending}).\nChanges made: {made}\nChanges needed: {wanted}"
 
-    examples = [dspy.Example(task=name).with_inputs("task") for name in tasks]
-    seen, unseen = examples[: len(examples) // 2], examples[len(examples) // 2 :]
+    def idle(gold: dspy.Example, real: Any) -> dspy.Prediction:
+        turns = [Message("user", tasks[gold.task].description), Message("assistant")]
+        return dspy.Prediction(messages=turns, ending="finished")
+
+    searched, unseen = split_tasks(list(tasks), seen, test)
     first_prompt = prompt or Agent().turn.signature.instructions
     return Subject(
+        f"the {environment.name} agent",
         Prompted(first_prompt, lambda text, inputs: played(inputs["task"], Agent(text).speaker(agent))),
-        seen,
-        seen,
-        unseen,
-        [example.task for example in unseen],
-        lambda gold, pred: Row.from_messages(pred.messages, context=context),
-        verify,
-        lambda gold: dspy.Prediction(
-            messages=[Message("user", tasks[gold.task].description), Message("assistant")], ending="finished"
-        ),
-        lambda program: Agent(program.step.signature.instructions),
-        environment.policy,
+        train=searched,
+        validation=searched,
+        test=unseen,
+        read=lambda gold, pred: Row.from_messages(without_markers(pred.messages), context=context),
+        verify=verify,
+        idle=idle,
+        export=lambda program: Agent(program.step.signature.instructions),
+        policy=environment.policy,
     )
 
 
 def program_subject(
+    name: str,
     program: dspy.Module,
     examples: Examples,
+    test: Examples | None,
     fields: Mapping[str, Source],
     verifier: Callable[..., Any] | None,
     seed: int,
 ) -> Subject:
-    groups = [str(example.get("group") or digest(repr(example.inputs()))) for example in examples]
-    places = split_by_group(groups, seed)
-    train, validation, test = ([examples[place] for place in part] for part in places)
-    last_step = program.predictors()[-1].signature
-    nothing = dict.fromkeys([*last_step.output_fields, *(s for s in fields.values() if isinstance(s, str))], "")
+    def idle(gold: dspy.Example, real: Any) -> Any:
+        def emptied(value: Any) -> Any:
+            if looks_like_transcript(value):
+                asked = row_of(gold, "", {role: fields[role] for role in fields.keys() & {"input"}}).input
+                return [{"role": "user", "content": asked}, {"role": "assistant", "content": ""}]
+            return "" if isinstance(value, str) else []
+
+        return "" if isinstance(real, str) else dspy.Prediction(**{key: emptied(real[key]) for key in real})
+
     return Subject(
+        name,
         program,
-        train,
-        validation,
-        test,
-        [groups[place] for place in places[2]],
-        lambda gold, pred: row_of(gold, pred, fields),
-        _as_verify(verifier) if verifier else None,
-        lambda gold: dspy.Prediction(**nothing),
+        *split_examples(examples, test, seed),
+        read=lambda gold, pred: row_of(gold, pred, fields),
+        verify=_as_verify(verifier) if verifier else None,
+        idle=idle,
     )
 
 
 def _as_verify(verifier: Callable[..., Any]) -> Verify:
     def verify(gold: dspy.Example, pred: dspy.Prediction) -> tuple[float | None, str]:
-        verdict = verifier(gold, pred)
+        with _failing_one_rollout("verifier"):
+            verdict = verifier(gold, pred)
         score, feedback = (
             (verdict.score, verdict.get("feedback")) if isinstance(verdict, dspy.Prediction) else (verdict, "")
         )
@@ -165,65 +208,36 @@ class UserFunction:
             inspect.signature(function).bind("prompt", "example")
         except TypeError:
             raise InputError("The function that runs the prompt must take two arguments: prompt, example.") from None
-        self._function, self._path = function, journal
-        self._journal: LineAppender | None = None
-        self._made = (
-            {line["id"]: line["made"] for _, line in read_lines(journal)} if journal and journal.exists() else {}
-        )
-        self._locks: defaultdict[str, threading.Lock] = defaultdict(threading.Lock)
+        self.name = getattr(function, "__qualname__", "")
+        self._function, self._journal = function, Journal(journal, "made")
 
     def __deepcopy__(self, memo: dict[int, Any]) -> "UserFunction":
         return self
 
     def __call__(self, prompt: str, inputs: dict[str, Any]) -> dspy.Prediction:
-        name = getattr(self._function, "__qualname__", "")
-        key = digest(json.dumps([name, prompt, inputs, current_replicate()], sort_keys=True, default=str))
-        with self._locks[key]:  # DSPy starts a slow example a second time
-            if key not in self._made:
-                self._made[key] = self._run(prompt, inputs)
-                self._record(key)
-        made = self._made[key]
+        key = digest(json.dumps([self.name, prompt, inputs, current_replicate()], sort_keys=True, default=str))
+        made = self._journal.once(key, lambda: self._run(prompt, inputs))
         return dspy.Prediction(messages=made) if looks_like_transcript(made) else dspy.Prediction(output=made)
 
     def _run(self, prompt: str, inputs: Mapping[str, Any]) -> Any:
-        try:
+        with _failing_one_rollout("function"):
             made = self._function(prompt, dict(inputs))
             made = asyncio.run(made) if inspect.iscoroutine(made) else made
-        except SteelyardError:
-            raise
-        except Exception as error:
-            raise CallFailed(redact(f"your function raised {type(error).__name__}: {error}")) from error
         if not (isinstance(made, str) or looks_like_transcript(made)):
             raise CallFailed(f"your function returned {type(made).__name__}, and not text or chat messages")
         return json.loads(json.dumps(made, default=lambda message: getattr(message, "model_dump", message.__str__)()))
 
-    def _record(self, key: str) -> None:
-        with self._locks["journal"]:
-            if self._path:
-                self._journal = self._journal or LineAppender(self._path)
-                self._journal.append([{"id": key, "made": self._made[key]}])
+
+@contextmanager
+def _failing_one_rollout(whose: str) -> Iterator[None]:
+    """An error in the user's code fails its rollout, and is reported. The run stops if most fail."""
+    try:
+        yield
+    except (SteelyardError, AdapterParseError):
+        raise
+    except Exception as error:
+        raise CallFailed(redact(f"your {whose} raised {type(error).__name__}: {error}")) from error
 
 
 def prompts_of(program: dspy.Module) -> dict[str, str]:
     return {name: step.signature.instructions for name, step in program.named_predictors()}
-
-
-def as_examples(given: Any, inputs: Sequence[str]) -> Examples:
-    """`dspy.Example`s as they are, or a table's rows with `inputs` marked. With none named, every column is one."""
-    if isinstance(given, list | tuple) and given and all(getattr(each, "_input_keys", None) for each in given):
-        return list(given)
-    rows = read_records(given)
-    if not rows or (absent := [name for name in inputs if name not in rows[0]]):
-        lacking = f"no column {absent[0]!r}, which the program takes" if rows else "no rows"
-        raise InputError(f"The examples have {lacking}. Check --examples.")
-    return [dspy.Example(**row).with_inputs(*(inputs or row)) for row in rows]
-
-
-def input_column(example: dspy.Example) -> str:
-    """Only this column reaches the reward's judges, as the others may hold answers."""
-    columns = list(example.inputs().keys())
-    ranked = sorted((rank, name) for name in columns if (rank := tier("input", name)) is not None)
-    best = [name for rank, name in ranked if rank == ranked[0][0]] or columns
-    if len(best) > 1:
-        raise InputError(f"The input could be any of {', '.join(best)}. Name it with --field input=COLUMN.")
-    return str(best[0])

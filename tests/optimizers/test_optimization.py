@@ -7,10 +7,15 @@ import pytest
 import steelyard
 from steelyard import BudgetReached, InputError, SteelyardError
 from steelyard.core.rows import Row
+from steelyard.core.stats.shares import Difference
 from steelyard.optimizers.agents.assessment import Assessment, Trial
-from steelyard.optimizers.agents.optimizer import Optimizer
+from steelyard.optimizers.agents.independent_check import IndependentCheck, check_blind
+from steelyard.optimizers.agents.optimizer import PromptOptimizer
+from steelyard.optimizers.agents.result import Arm
 from steelyard.optimizers.agents.secrecy import blind_reward
 from steelyard.optimizers.agents.subjects import UserFunction
+from steelyard.optimizers.compile.gepa import Search
+from steelyard.optimizing import needs_a_person
 from steelyard.programs.agent import Agent
 from steelyard.programs.proposing.reflection import Reflector
 
@@ -26,6 +31,10 @@ PROMPT = "Answer the customer in a few plain words, SECRET."
 EXAMPLES = [{"question": f"Where is parcel {number}?", "answer": "GOLD"} for number in range(18)]
 
 
+def is_checking(asked):
+    return "better" in generic.output_fields(asked)
+
+
 def reflecting(asked):
     """Half of its new prompts are better."""
     if "new_instruction" in generic.output_fields(asked):
@@ -33,6 +42,9 @@ def reflecting(asked):
         return generic.dspy_fields(
             asked, new_instruction=f"Answer {manner} now, SECRET, take {chance(asked.text):.6f}."
         )
+    if is_checking(asked):
+        first, second = ("sorry" in item for item in asked.messages[-1]["content"].split('item id="')[1:])
+        return generic.dspy_fields(asked, better="tie" if first == second else "A" if first else "B")
     if "reply" in generic.output_fields(asked):
         return generic.dspy_fields(asked, reply=reply(asked.messages[0]["content"], {"question": asked.text[-300:]}))
     return answer(asked)
@@ -71,15 +83,16 @@ def test_a_prompt_improves_and_never_reaches_the_judges_even_when_a_run_repeats_
 
     result = optimize(provider, run=leaky, out=tmp_path / "out")
     assert "kindly" in result.prompt and result.arms[0].gains["learned reward"].low > 0
-    judged = [asked.text for asked in filter(is_judging, provider.requests)]
+    judged = [asked.text for asked in provider.requests if is_judging(asked) or is_checking(asked)]
     assert len(judged) > 20 and not any("SECRET" in text or "GOLD" in text for text in judged)
     unseen = {trials[0].row.input for trials in result.unoptimised.trials}
     assert len(unseen) == 6 and not any(
-        text in a.text for a in provider.requests if not is_judging(a) for text in unseen
+        text in a.text for a in provider.requests if "new_instruction" in a.text for text in unseen
     )
-    assert (
-        "unconfirmed" in result.arms[0].verdict() and "kindly" in (tmp_path / "out" / "optimization.html").read_text()
-    )
+    check = result.arms[0].check
+    assert (check.wins, check.losses, len(list(filter(is_checking, provider.requests)))) == (6, 0, 12)
+    assert result.ship and result.arms[0].verdict().startswith("Ship")
+    assert (tmp_path / "out" / "prompt.txt").read_text() == result.prompt and f"\n-{PROMPT}\n+Answer" in result.diff
 
     pairs = read_jsonl(tmp_path / "out" / "blind-pairs.jsonl")
     assert all(pair.keys() == {"id", "a", "b"} for pair in pairs)
@@ -126,16 +139,18 @@ def test_a_dspy_program_is_saved_as_json_and_a_gamed_reward_is_called_out(provid
     assert program.signature.instructions == PROMPT
     program.load(tmp_path / "program.json")
     assert "kindly" in program.signature.instructions
+    assert not result.ship and result.arms[0].verdict().startswith("Keep the original")
     assert any("rose" in warning and "verifier fell" in warning for warning in result.warnings)
     assert not result.succeeded and "No real search" in result.arms[1].verdict(), "the verifier passed it all along"
 
 
-def test_drift_outside_the_fitted_range_is_a_warning(provider):
+def test_outputs_outside_the_fitted_range_are_no_gain(provider):
     def longer(prompt, example):
         return f"The {' '.join(f'w{n}' for n in range(12 if prompt == PROMPT else 300))}. I'll send ticket 1x1."
 
     result = optimize(provider, metric=free_metric(), run=longer)
-    assert any("outside the range" in warning for warning in result.warnings)
+    assert result.arms[0].gains["learned reward"].low > 0 and "outside the range" in result.arms[0].verdict()
+    assert not result.ship and not needs_a_person(result)
 
 
 @pytest.mark.parametrize(
@@ -155,10 +170,12 @@ def test_a_run_that_mostly_failed_is_no_success(provider, options, message):
     ("options", "message"),
     [
         ({"rollouts": 10}, "no real search.*at least 30"),
-        ({"metric": None}, "needs --metric"),
-        ({"reward": "verifier"}, "needs --verifier"),
+        ({"metric": None}, "needs `metric`"),
+        ({"reward": "verifier"}, "needs `verifier`"),
         ({"examples": EXAMPLES[:3]}, "at least 6 groups"),
-        ({"examples": [{"city": n, "day": n} for n in range(9)]}, "--field input="),
+        ({"examples": [{"city": n, "day": n} for n in range(9)]}, "input=COLUMN"),
+        ({"test": EXAMPLES[:2]}, "2 of its inputs are also in"),
+        ({"program": dspy.ChainOfThought("query -> reply"), "examples": EXAMPLES}, "no column 'query'"),
         ({"run": lambda prompt: ""}, "two arguments"),
         ({"lm": "local"}, "a model that can write"),
     ],
@@ -200,22 +217,19 @@ def test_the_command_optimises_a_prompt_within_its_estimate(provider, tmp_path):
     assert provider.stats["calls"] == 0 and not (tmp_path / "out").exists()
     result = json.loads(run(*arguments, "--json").stdout)
     assert result["succeeded"] and not result["confirmed"] and 0 < result["usage"]["calls"] <= expected["high"]["calls"]
-    assert "steelyard label" in run(*arguments).stdout
+    said = run(*arguments).stdout
+    assert "steelyard label" in said and f"-{PROMPT}" in said and "Ship the new prompt" in said
 
 
 def test_gepa_finds_a_better_airline_agent_through_the_learned_reward(provider, tmp_path):
-    airline = installed_domain("airline")
-    some = type(
-        "Some", (), {name: getattr(airline, name) for name in ("name", "policy", "tools", "max_steps", "run", "reward")}
-    )()
-    some.tasks = airline.tasks[:6]
+    tasks = {"domain": installed_domain("airline"), "examples": range(3), "test": ["3", "4", "5"]}
 
     def script(asked):
         if "new_instruction" in generic.output_fields(asked):
             return generic.dspy_fields(asked, new_instruction=f"{STEERING['good']} Draft {chance(asked.text):.6f}.")
         return answer(asked)
 
-    result = optimize(provider, script=script, domain=some, rollouts=21, trials=1, out=tmp_path)
+    result = optimize(provider, script=script, rollouts=21, trials=1, out=tmp_path, **tasks)
     (arm,) = result.arms
     assert (
         arm.gains["learned reward"].value > 0.1 and arm.gains["pass^1"].value >= 0 and "pass^1" in result.idle.means()
@@ -223,15 +237,15 @@ def test_gepa_finds_a_better_airline_agent_through_the_learned_reward(provider, 
     agent = Agent()
     agent.load(tmp_path / "program.json")
     assert "lowkey-good" in agent.turn.signature.instructions
-    assert not any("lowkey" in asked.text for asked in filter(is_judging, provider.requests))
+    assert not any(word in a.text for a in filter(is_judging, provider.requests) for word in ("lowkey", "###STOP"))
 
 
 @pytest.mark.parametrize("context", ["", "Be kind about the blue sky."])
 def test_an_agents_runs_come_with_the_policy_if_the_metric_learned_with_one(provider, context):
     metric = steelyard.learn([{**row, "context": context} for row in essays(30)], TASK, "none", model_seconds=0)
-    optimizer = Optimizer(metric=metric, domain=installed_domain("airline"), lm=MODEL, api_base=provider.url)
+    optimizer = PromptOptimizer(metric=metric, domain=installed_domain("airline"), lm=MODEL, api_base=provider.url)
     task = optimizer.subject.test[0]
-    row = optimizer.subject.row(task, optimizer.subject.idle(task))
+    row = optimizer.subject.read(task, optimizer.subject.idle(task, None))
     assert ("Policy:" in row.context) == bool(context) and 0 < metric.as_reward().of_row(row).score < 1
 
 
@@ -251,3 +265,97 @@ def test_a_small_model_reflects_in_plain_text(provider):
     with dspy.context(lm=scripted_lm(provider)):
         assert Reflector()("Answer.", runs).new_instruction == "Be brief."
     assert "Feedback: Too long." in provider.requests[0].text and len(provider.requests[0].text) < 1000
+
+
+class Retrieving(dspy.Module):
+    """Its passages are in no example and no prediction."""
+
+    def __init__(self):
+        self.respond = dspy.ChainOfThought("context, question -> reply")
+
+    def forward(self, question, passages=1):
+        return self.respond(context=["Depot FACT."] * passages, question=question)
+
+
+def track(parcel: str) -> str:
+    """Find a parcel."""
+    return "Depot FACT."
+
+
+def reacting(asked):
+    if "tool_calls" not in generic.output_fields(asked):
+        return reflecting(asked)
+    said = {"reply": reply(asked.messages[0]["content"], {"question": asked.messages[1]["content"]})}
+    name, arguments = ("submit", said) if "Depot FACT" in asked.text else ("track", {"parcel": "7"})
+    return generic.dspy_fields(asked, tool_calls={"tool_calls": [{"name": name, "args": arguments}]})
+
+
+@pytest.mark.parametrize(
+    ("make", "shown"),
+    [(Retrieving, "<context>\nDepot FACT."), (lambda: dspy.ReAct("question -> reply", [track]), "calls track(")],
+)
+def test_rag_and_react_programs_improve_and_the_judge_sees_what_they_looked_up(provider, tmp_path, make, shown):
+    def script(asked):
+        if "new_instruction" in generic.output_fields(asked):
+            return generic.dspy_fields(asked, new_instruction=f"Answer kindly, take {chance(asked.text):.6f}.")
+        return reacting(asked)
+
+    result = optimize(provider, script=script, program=make(), examples=EXAMPLES[:6], rollouts=18, out=tmp_path)
+    assert result.arms[0].gains["learned reward"].value > 0 and not result.unoptimised.failed
+    judged = [asked.text for asked in filter(is_judging, provider.requests) if "sorry thanks" in asked.text]
+    assert judged and all(shown in text and "Depot FACT" in text and "Scripted reas" not in text for text in judged)
+    assert "could be chance" in result.arms[0].verdict() and "p = 0.5" in result.arms[0].verdict(), "two examples"
+    (loaded := make()).load(tmp_path / "program.json")
+    assert "kindly" in loaded.predictors()[0].signature.instructions
+
+
+def assessed(rewards):
+    rows = [Row("Where?", f"Reward {reward}") for reward in rewards]
+    trials = [[Trial(row, r, judged=row) if r else Trial()] for row, r in zip(rows, rewards, strict=True)]
+    return Assessment(trials, rewards.count(None))
+
+
+@pytest.mark.parametrize(
+    ("before", "after"), [([0.6] * 12, [0.7] * 9 + [None] * 3), ([0.6] * 9 + [None] * 3, [0.7] * 12)]
+)
+def test_unscored_rollouts_on_either_side_count_against_a_gain(before, after):
+    assert assessed(after).gains(assessed(before), range(12), 0)["learned reward"].low < 0
+
+
+@pytest.mark.parametrize(
+    ("script", "counts", "margin"),
+    [
+        (lambda asked: generic.dspy_fields(asked, better="A"), (0, 8, 0, 0), 0),
+        (lambda asked: Refusal(400, "Blocked by policy"), (0, 0, 0, 8), -1),
+    ],
+)
+def test_a_check_by_a_judge_that_favours_a_position_or_fails_confirms_nothing(provider, script, counts, margin):
+    provider.script = script
+    check = check_blind(assessed([0.6] * 8), assessed([0.7] * 8), range(8), TASK, "", scripted_lm(provider), 0)
+    assert (check.wins, check.ties, check.losses, check.unjudged) == counts and check.margin.value == margin
+
+
+UP, FLAT, DOWN = Difference(0.2, 0.1, 0.3, 0.01), Difference(0.05, -0.1, 0.2, 0.5), Difference(-0.05, -0.2, 0.1, 0.5)
+
+
+@pytest.mark.parametrize(
+    ("reward", "verified", "margin", "doubts", "advice"),
+    [
+        (UP, None, UP, (), "Ship"),
+        (UP, FLAT, UP, (), "Ship"),
+        (FLAT, UP, None, (), "Ship"),
+        (UP, None, None, (), "unconfirmed"),
+        (UP, FLAT, FLAT, (), "unconfirmed"),
+        (FLAT, None, UP, (), "could be chance"),
+        (UP, None, DOWN, (), "Keep"),
+        (UP, DOWN, UP, (), "Keep"),
+        (DOWN, None, UP, (), "Keep"),
+        (UP, UP, UP, ("Most are empty.",), "Keep"),
+    ],
+)
+def test_only_a_confirmed_gain_is_shipped(reward, verified, margin, doubts, advice):
+    gains = {"learned reward": reward} | ({"pass^1": verified} if verified else {})
+    check = margin and IndependentCheck("judge", 5, 0, 9 if margin is DOWN else 1, 0, margin)
+    arm = Arm("learned", None, Search(None, [], 60, 0, 5), None, gains, True, check, doubts)
+    assert advice in arm.verdict() and arm.ship == (advice == "Ship")
+    assert reward is not DOWN or "gain" not in arm.verdict()

@@ -28,6 +28,9 @@ def _value(asked, name, kind):
     draw = chance(asked.text, name)
     if kind in ("int", "float"):
         return 1 + int(5 * draw)
+    if kind.startswith("Literal"):
+        choices = re.findall(r"'([^']*)'", kind)
+        return choices[int(len(choices) * draw)]
     if kind == "bool":
         return draw < 0.5
     if kind.lower().startswith("list"):
