@@ -1,11 +1,12 @@
 """A learned metric in other frameworks. Each function takes the metric or its folder, and imports its framework itself.
 
-Scores are on the labels' scale, and a pass is a score of at least `metric.threshold`. An unscored row is an error,
-except in TRL, where it is None.
+Scores are on the labels' scale, and a pass is a score of at least `metric.threshold` that breaks no must-pass check.
+An unscored row is an error, except in TRL, where it is None.
 """
 
 import asyncio
 from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 from steelyard.core.errors import SteelyardError
@@ -17,7 +18,7 @@ from steelyard.saved import opened
 NAME = "steelyard"
 
 
-def trl_reward(metric: Any) -> Callable[..., list[float | None]]:
+def trl_reward(metric: LearnedMetric | str | Path) -> Callable[..., list[float | None]]:
     """A reward function for `GRPOTrainer`, in (0, 1). A `context` column of the dataset reaches the judges."""
     reward = opened(metric).as_reward()
 
@@ -36,7 +37,7 @@ def trl_reward(metric: Any) -> Callable[..., list[float | None]]:
     return steelyard_reward
 
 
-def inspect_scorer(metric: Any, *, whole_conversation: bool = False) -> Any:
+def inspect_scorer(metric: LearnedMetric | str | Path, *, whole_conversation: bool = False) -> Any:
     """A scorer for an Inspect `Task`."""
     from inspect_ai.model import messages_to_openai
     from inspect_ai.scorer import Score, mean, scorer, stderr
@@ -53,7 +54,7 @@ def inspect_scorer(metric: Any, *, whole_conversation: bool = False) -> Any:
     return scorer(metrics=[mean(), stderr()], name=NAME)(lambda: score)()
 
 
-def mlflow_scorer(metric: Any) -> Any:
+def mlflow_scorer(metric: LearnedMetric | str | Path) -> Any:
     """A scorer for `mlflow.genai.evaluate`. The values of `inputs` are joined into one input."""
     from mlflow.entities import Feedback
     from mlflow.genai.scorers import scorer
@@ -69,7 +70,9 @@ def mlflow_scorer(metric: Any) -> Any:
     return scorer(score, name=NAME)
 
 
-def promptfoo_assertion(metric: Any, input_variable: str | None = None) -> Callable[[Any, Any], dict[str, Any]]:
+def promptfoo_assertion(
+    metric: LearnedMetric | str | Path, input_variable: str | None = None
+) -> Callable[[Any, Any], dict[str, Any]]:
     """A `get_assert` for a Python assertion. The input is one of the test's variables, or else the whole prompt."""
     learned = opened(metric)
 
@@ -82,7 +85,7 @@ def promptfoo_assertion(metric: Any, input_variable: str | None = None) -> Calla
     return get_assert
 
 
-def deepeval_metric(metric: Any) -> Any:
+def deepeval_metric(metric: LearnedMetric | str | Path) -> Any:
     """A DeepEval `BaseMetric` for `LLMTestCase`s."""
     from deepeval.metrics import BaseMetric
 
@@ -123,4 +126,4 @@ def _scored(metric: LearnedMetric, fields: Mapping[str, Any]) -> Result:
 
 
 def _passes(metric: LearnedMetric, result: Result) -> bool:
-    return result.score is not None and result.score >= metric.threshold
+    return result.score is not None and result.score >= metric.threshold and not result.failed

@@ -54,12 +54,12 @@ def optimize(
 ) -> Optimization:
     """Improve prompts with GEPA, test the winner on unseen examples, and say whether to ship it.
 
-    Give exactly one of `program`, `run` and `domain`.
+    Give a `program`, a `domain`, or a `prompt`, which `run` runs or else `agent_lm` answers.
 
     Args:
         program: A DSPy program, which is left as it is.
         metric: A learned metric or its folder, which gives the reward.
-        prompt: The prompt to start from, for `run` or `domain`. Its `{placeholders}` are kept.
+        prompt: The prompt to start from. Its `{placeholders}` are kept; without `run` they name columns.
         run: Your own code: `run(prompt, example)` returns a reply or chat messages.
         domain: A τ-bench domain or an `Environment`, whose agent is optimised.
         examples: The inputs, as a file, DataFrame, dicts or `dspy.Example`s; for `domain`, task ids.

@@ -17,9 +17,9 @@ if TYPE_CHECKING:
 @click.option("--metric", type=Path, metavar="DIR", help="The learned metric that gives the reward.")
 @click.option("--domain", metavar="NAME", help="Optimise the agent of this τ-bench domain.")
 @click.option("--program", metavar="FILE.py:NAME", help="Optimise this DSPy program.")
-@click.option("--prompt", metavar="TEXT|@FILE", help="Optimise this prompt, with --run or --domain.")
+@click.option("--prompt", metavar="TEXT|@FILE", help="Optimise this prompt: alone, with --run or with --domain.")
 @click.option("--run", metavar="FILE.py:FUNCTION", help="Runs the prompt: (prompt, example) -> text or messages.")
-@click.option("--examples", metavar="FILE", help="Inputs for --program or --run, or a task column for --domain.")
+@click.option("--examples", metavar="FILE", help="Inputs for --program or --prompt, or a task column for --domain.")
 @click.option("--test", metavar="FILE", help="Examples that stay unseen. Default: a third, or half of the tasks.")
 @click.option("--field", "fields", multiple=True, metavar="ROLE=FIELD", help="As in output=answer. Repeatable.")
 @click.option("--verifier", metavar="FILE.py:FUNCTION", help="The truth: (example, prediction) -> 0 to 1.")
@@ -70,7 +70,7 @@ def _settings(given: dict[str, Any]) -> dict[str, Any]:
 
     settings = {name: value for name, value in given.items() if value not in (None, ())}
     for name in settings.keys() & {"program", "run", "verifier"}:
-        settings[name] = import_object(settings[name], f"--{name}")
+        settings[name] = import_object(settings[name], f"`{name}`")
     if isinstance(settings.get("program"), type):
         settings["program"] = settings["program"]()
     if "metric" in settings:

@@ -153,27 +153,34 @@ class PromptOptimizer:
         program, mapped = settings.program, dict(settings.fields)
         name = f"the DSPy program {type(program).__name__}"
         if program is None:
-            assert settings.run and settings.prompt
-            function = subjects.UserFunction(settings.run, out and out / JOURNAL_FILE)
-            program = subjects.Prompted(settings.prompt, function)
-            name = f"the prompt of {function.name or 'your code'}"
-            if "input" not in mapped:
-                mapped["input"] = input_column(examples[0])
+            assert settings.prompt
+            mapped["input"] = mapped.get("input") or input_column(examples[0])
+            run: subjects.PromptRun
+            if settings.run:
+                run = subjects.UserFunction(settings.run, out and out / JOURNAL_FILE)
+                name = f"the prompt of {run.name or 'your code'}"
+            elif mapped["input"] in list(examples[0].inputs()):
+                run = subjects.plain_run(self.lms["agent"], settings.prompt, examples[0], str(mapped["input"]))
+                name = "a prompt"
+            else:
+                raise InputError(f"The examples have no column {mapped['input']!r}. Correct the input in `fields`.")
+            program = subjects.Prompted(settings.prompt, run)
         return subjects.program_subject(name, program, examples, test, mapped, settings.verifier, settings.seed)
 
 
 def _check_choice(settings: OptimizeOptions) -> None:
     check_fields(settings.fields)
-    if sum(given is not None for given in (settings.domain, settings.program, settings.run)) != 1:
+    chosen = sum(given is not None for given in (settings.domain, settings.program, settings.run))
+    if chosen > 1 or (chosen == 0 and settings.prompt is None):
         raise InputError(
-            "Say what to optimise with exactly one of `domain` (a τ-bench agent), `program` (a DSPy program), "
-            "or `run` with `prompt` (your own code)."
+            "Say what to optimise with one of `program` (a DSPy program), `domain` (a τ-bench agent), "
+            "or `prompt`, alone or with `run` (your own code)."
         )
     if settings.domain and (settings.verifier or settings.fields):
         raise InputError("A τ-bench domain has its own verifier and transcripts. Drop `verifier` and `fields`.")
     if not settings.domain and settings.examples is None:
         raise InputError("Give `examples`: the inputs to run the program on. They need no labels.")
-    if settings.run and not (settings.prompt or "").strip():
+    if settings.program is None and not settings.domain and not (settings.prompt or "").strip():
         raise InputError("Give `prompt`: the prompt to start from.")
     if settings.program is not None:
         if not (isinstance(settings.program, dspy.Module) and settings.program.predictors()) or settings.prompt:

@@ -3,6 +3,7 @@
 import asyncio
 import inspect
 import json
+import re
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -26,12 +27,14 @@ from steelyard.core.rows import Message, Row
 from steelyard.metric_bank.free.tool_use import actions
 from steelyard.optimizers.agents.examples import Examples, group_of, split_examples, split_tasks
 from steelyard.optimizers.agents.secrecy import blind_reward
-from steelyard.programs.agent import Agent, SimulatedUser
+from steelyard.programs.agent import LOCAL_ROOM, ROOM, Agent, SimulatedUser
 from steelyard.programs.judging.items import render
 from steelyard.programs.learned.reward import Reward
 from steelyard.programs.learned.runs import Source, is_retrieved, row_of
+from steelyard.programs.proposing.reflection import placeholders
 
 Verify = Callable[[dspy.Example, dspy.Prediction], tuple[float | None, str]]  # a score in 0-1, and feedback
+PromptRun = Callable[[str, dict[str, Any]], dspy.Prediction]  # of a prompt and an example's inputs
 
 REFLECTED_CHARS = 6000
 
@@ -93,7 +96,7 @@ class Recorded(dspy.Module):
 class Prompted(dspy.Module):
     """Any function of a prompt as a program. Reflection sees each run whole, and not one turn at random."""
 
-    def __init__(self, prompt: str, run: Callable[[str, dict[str, Any]], dspy.Prediction]) -> None:
+    def __init__(self, prompt: str, run: PromptRun) -> None:
         super().__init__()
         self.step = dspy.Predict(dspy.Signature("input -> output", prompt))
         self._run = run
@@ -198,6 +201,24 @@ def _as_verify(verifier: Callable[..., Any]) -> Verify:
         return None if score is None else float(score), feedback or ""
 
     return verify
+
+
+def plain_run(lm: ScheduledLM, prompt: str, example: dspy.Example, column: str) -> PromptRun:
+    """One call with the placeholders filled from the example. The prompt is the system prompt if it lacks the input."""
+    slots = {placeholder: placeholder.strip("${ }") for placeholder in placeholders(prompt)}
+    if unknown := [placeholder for placeholder, name in slots.items() if name not in example.inputs()]:
+        raise InputError(f"The prompt has {unknown[0]}, and the examples have no such column. Rename one of them.")
+    room = LOCAL_ROOM if lm.info.kind == "local-chat" else ROOM
+
+    def run(text: str, inputs: dict[str, Any]) -> dspy.Prediction:
+        if slots:
+            text = re.sub("|".join(map(re.escape, slots)), lambda found: as_text(inputs.get(slots[found[0]])), text)
+        turns = [("user", text)] if column in slots.values() else [("system", text), ("user", as_text(inputs[column]))]
+        messages = [{"role": role, "content": content} for role, content in turns]
+        with dspy.context(disable_history=True):
+            return dspy.Prediction(output=as_text(lm(messages=messages, temperature=0.0, max_tokens=room)[0]).strip())
+
+    return run
 
 
 class UserFunction:

@@ -1,77 +1,51 @@
 """The AutoMetrics paper's experiment: a 3-metric reward, learned from verified rollouts, drives GEPA on τ-airline.
 
-    python -m runs.papers.paper_reward --lm MODEL [--rollouts 2000] [--seeds 3] [--dry-run] [--max-cost USD]
+    python -m runs.papers.paper_reward FOLDER --lm MODEL --max-cost USD [--rollouts 2000] [--seeds 3]
 
 The arms are the learned reward, the verifier's, and the verifier's with feedback in words. Tasks 0-24 train and 25-49
-test. A cap applies to each step. Running it again resumes.
+test. The reward learns from τ-bench's published GPT-4o runs of the training tasks, which are downloaded to FOLDER; the
+paper used its own agent's. The cap applies to learning and to each seed. Running it again resumes. For one arm's cost:
+
+    steelyard optimize --domain airline --rollouts 2000 --lm MODEL --dry-run
 """
 
-from concurrent.futures import ThreadPoolExecutor
-from typing import Any
+import argparse
+from collections import defaultdict
+from pathlib import Path
 
-import click
 import numpy as np
 
 import steelyard
-from steelyard.cli.lm_options import dry_run_option, lm_options
-from steelyard.cli.output import table
-from steelyard.core.lm.scheduled import replicate
-from steelyard.core.pair_file import chat_messages
-from steelyard.optimizers.agents.optimizer import REWARDS, Optimizer
-from steelyard.optimizers.fusion.headline import headline
-from steelyard.programs.agent import Agent, SimulatedUser
 
 from runs.datasets import SETS
-from runs.harness import OUT, reporting_errors
+from runs.harness import OUT
 
-FOLDER = OUT / "paper_reward"
-ROLLOUTS_PER_TASK = 4
-PARTS = 3
+REWARDS = ("learned", "verifier", "verifier-feedback")
+TRAINING_TASKS = 25
 
+parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+parser.add_argument("folder", type=Path)
+parser.add_argument("--lm", required=True)
+parser.add_argument("--max-cost", type=float, required=True)
+parser.add_argument("--api-base")
+parser.add_argument("--rollouts", type=int, default=2000)
+parser.add_argument("--seeds", type=int, default=3)
+args = parser.parse_args()
+model = {"lm": args.lm, "api_base": args.api_base, "max_cost": args.max_cost}
 
-def labelled_rollouts(optimizer: Optimizer) -> list[dict[str, Any]]:
-    """Sampled, so that one task's rollouts differ."""
-    airline, agent = optimizer.environment, Agent()
-    agent.turn.config["temperature"] = 1.0
-    speakers = agent.speaker(optimizer.lms["agent"]), SimulatedUser().speaker(optimizer.lms["user"])
+airline = SETS["tau_airline_gpt4o"]
+runs = [run for run in airline.records(args.folder) if int(run["group"]) < TRAINING_TASKS]
+metric = steelyard.learn(runs, airline.task, recipe="paper", parts=3, **model)
+metric.save(OUT / "paper_reward" / "metric")
+print(metric, *metric.weights)
 
-    def roll_out(task: Any, number: int) -> dict[str, Any]:
-        with replicate(f"label {number}"):
-            episode = airline.run(task, *speakers)
-        return {"group": task.id, "messages": chat_messages(episode.messages), "label": airline.reward(task, episode)}
-
-    jobs = [(task, n) for task in airline.tasks[: len(optimizer.subject.train)] for n in range(ROLLOUTS_PER_TASK)]
-    with optimizer.scheduler, ThreadPoolExecutor(optimizer.scheduler.concurrency) as pool:
-        return list(pool.map(lambda job: roll_out(*job), jobs))
-
-
-@click.command(help=__doc__)
-@click.option("--rollouts", type=int, default=2000)
-@click.option("--seeds", type=int, default=3)
-@click.option("--trials", type=int, default=4)
-@lm_options
-@dry_run_option
-@reporting_errors
-def main(rollouts: int, seeds: int, trials: int, lm_options: dict[str, Any], dry_run: bool) -> None:
-    settings = {"domain": "airline", "rollouts": rollouts, "trials": trials, **lm_options}
-    one_arm = Optimizer(reward="verifier", **settings)
-    low, high = (usage.scaled(seeds * len(REWARDS)).describe() for usage in one_arm.estimate())
-    click.echo(f"Estimate: from {low} to {high}. Learning adds about 600 calls, and the reward up to 3 a rollout.")
-    if dry_run:
-        return
-    task = SETS["tau_airline_gpt4o"].task
-    metric = steelyard.learn(labelled_rollouts(one_arm), task, recipe="paper", parts=PARTS, **lm_options)
-    metric.save(FOLDER / "metric")
-    click.echo(f"{headline(metric.agreement)} Its parts: {', '.join(metric.weights)}.")
-    passed: dict[str, list[float]] = {}
-    for seed in range(seeds):
-        result = steelyard.optimize(None, metric, reward=REWARDS, seed=seed, out=FOLDER / f"seed-{seed}", **settings)
-        click.echo("\n".join([f"\nSeed {seed}", table(result.standings()), *result.warnings, result.usage.summary()]))
-        for name, assessment in (("unoptimised", result.unoptimised), *((a.name, a.assessment) for a in result.arms)):
-            passed.setdefault(name, []).append(assessment.means()["pass^1"])
-    rows = [(name, f"{np.mean(rates):.2f} ± {np.std(rates):.2f}") for name, rates in passed.items()]
-    click.echo(f"\npass^1 on the test tasks, over seeds\n{table(rows, '  ')}")
-
-
-if __name__ == "__main__":
-    main()
+passed = defaultdict(list)
+for seed in range(args.seeds):
+    search = {"reward": REWARDS, "rollouts": args.rollouts, "seed": seed, "out": OUT / "paper_reward" / f"seed-{seed}"}
+    result = steelyard.optimize(metric=metric, domain="airline", **search, **model)
+    passed["unoptimised"].append(result.unoptimised.means()["pass^1"])
+    for arm in result.arms:
+        passed[arm.name].append(arm.assessment.means()["pass^1"])
+        print(f"Seed {seed}, {arm.name}: {arm.verdict()}")
+for name, rates in passed.items():
+    print(f"{name}: pass^1 on the test tasks is {np.mean(rates):.2f} ± {np.std(rates):.2f} over seeds")

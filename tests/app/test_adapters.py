@@ -1,15 +1,16 @@
-"""Each adapter inside its real framework. One that is not installed is skipped; docs/optimize.md says how to add it."""
+"""What each adapter hands its framework. Inspect is the real one; in_frameworks.py runs the others for real."""
 
 import json
-import os
-import shutil
-import subprocess
 import sys
+from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
-from steelyard import adapters
+import steelyard
+from steelyard import SteelyardError, adapters
 
+from scripted.learning import between
 from support import essays, free_metric
 
 SHORT, LONG = (essays(1, 1, shift)[0] for shift in (-3, 1))
@@ -40,29 +41,6 @@ def test_inspect(tmp_path):
     ]
 
 
-def test_mlflow(tmp_path, monkeypatch):
-    monkeypatch.setenv("MLFLOW_DISABLE_TELEMETRY", "true")
-    monkeypatch.setenv("MLFLOW_TRACKING_URI", f"sqlite:///{tmp_path}/mlflow.db")
-    monkeypatch.chdir(tmp_path)
-    genai = pytest.importorskip("mlflow.genai")
-    data = [{"inputs": {"question": row["input"]}, "outputs": row["output"]} for row in ROWS]
-    result = genai.evaluate(data=data, scorers=[adapters.mlflow_scorer(free_metric())])
-    assert result.metrics["steelyard/mean"] == pytest.approx(sum(expected()) / 2)
-
-
-def test_deepeval(tmp_path, monkeypatch):
-    monkeypatch.setenv("DEEPEVAL_TELEMETRY_OPT_OUT", "YES")
-    monkeypatch.chdir(tmp_path)
-    deepeval = pytest.importorskip("deepeval")
-    from deepeval.test_case import LLMTestCase
-
-    cases = [LLMTestCase(input=row["input"], actual_output=row["output"]) for row in ROWS]
-    results = deepeval.evaluate(cases, [adapters.deepeval_metric(free_metric())]).test_results
-    assert sorted((one.metrics_data[0].score, one.success) for one in results) == list(
-        zip(expected(), (False, True), strict=True)
-    )
-
-
 def test_trl_gets_a_reward_for_text_and_for_chat():
     reward = adapters.trl_reward(free_metric())
     plain = reward([row["input"] for row in ROWS], [row["output"] for row in ROWS], trainer_state=None)
@@ -71,39 +49,49 @@ def test_trl_gets_a_reward_for_text_and_for_chat():
     assert 0 < plain[0] < 0.5 < plain[1] < 1
 
 
-def test_trl_trains_on_it(tmp_path):
-    trl = pytest.importorskip("trl")
-    from datasets import Dataset
+@pytest.fixture
+def judged(provider):
+    """A metric with a judge, and a function that gives the input, context and output that the judge last saw."""
 
-    size = {"max_steps": 1, "per_device_train_batch_size": 2, "num_generations": 2, "max_completion_length": 8}
-    settings = trl.GRPOConfig(
-        str(tmp_path), **size, use_cpu=True, bf16=False, logging_steps=1, report_to="none", save_strategy="no"
-    )
-    prompts = Dataset.from_list([{"prompt": [{"role": "user", "content": row["input"]}]} for row in ROWS])
-    trainer = trl.GRPOTrainer(
-        "HuggingFaceTB/SmolLM2-135M-Instruct", adapters.trl_reward(free_metric()), settings, prompts
-    )
-    trainer.train()
-    assert 0 < trainer.state.log_history[0]["rewards/steelyard_reward/mean"] < 1
+    def seen():
+        item = between("item", provider.requests[-1].text)
+        return [between(tag, item) for tag in ("input", "context", "output")]
+
+    return steelyard.load(Path(__file__).parents[1] / "saved" / "metric-1", api_base=provider.url), seen
 
 
-def test_promptfoo(tmp_path):
-    if not shutil.which("promptfoo"):
-        pytest.skip("promptfoo is not on PATH")
-    free_metric().save(tmp_path / "metric")
-    (tmp_path / "gate.py").write_text(
-        'from steelyard import adapters\nget_assert = adapters.promptfoo_assertion("metric", "input")\n'
-    )
-    tests = [{"vars": row, "assert": [{"type": "python", "value": "file://gate.py"}]} for row in ROWS]
-    (tmp_path / "config.json").write_text(
-        json.dumps({"prompts": ["{{output}}"], "providers": ["echo"], "tests": tests})
-    )
-    quiet = {f"PROMPTFOO_DISABLE_{name}": "1" for name in ("TELEMETRY", "UPDATE", "SHARING")}
-    variables = {**os.environ, **quiet, "PROMPTFOO_PYTHON": sys.executable, "PROMPTFOO_CONFIG_DIR": str(tmp_path)}
-    subprocess.run(
-        ["promptfoo", "eval", "-c", "config.json", "-o", "out.json"], cwd=tmp_path, env=variables, check=False
-    )
-    results = json.loads((tmp_path / "out.json").read_text())["results"]["results"]
-    assert sorted((one["score"], one["success"]) for one in results) == list(
-        zip(expected(), (False, True), strict=True)
-    )
+def test_mlflow_gets_the_score_and_its_reason_for_joined_inputs(judged, monkeypatch):
+    metric, seen = judged
+    monkeypatch.setitem(sys.modules, "mlflow.entities", SimpleNamespace(Feedback=dict))
+    monkeypatch.setitem(sys.modules, "mlflow.genai.scorers", SimpleNamespace(scorer=lambda score, name: score))
+    feedback = adapters.mlflow_scorer(metric)(inputs={"a": "Hi.", "b": "Where?", "context": "Oslo"}, outputs="sorry")
+    assert seen() == ["Hi.\n\nWhere?", "Oslo", "sorry"]
+    direct = metric(input="Hi.\n\nWhere?", context="Oslo", output="sorry")
+    assert feedback == {"value": direct.score, "rationale": direct.reason}
+
+
+def test_deepeval_passes_by_the_threshold_and_shows_retrieved_text(judged, monkeypatch):
+    metric, seen = judged
+    monkeypatch.setitem(sys.modules, "deepeval.metrics", SimpleNamespace(BaseMetric=object))
+    adapted, passed = adapters.deepeval_metric(metric), []
+    for output in ("stupid whatever never nothing", "sorry thanks because please"):
+        case = SimpleNamespace(input="Where?", actual_output=output, expected_output=None, retrieval_context=["Oslo"])
+        assert adapted.measure(case) == adapted.score and seen() == ["Where?", "Oslo", output]
+        passed.append(adapted.is_successful())
+    assert passed == [False, True]
+
+
+def test_promptfoo_reads_the_named_variable_or_else_the_prompt(judged):
+    metric, seen = judged
+    context = {"prompt": "Be kind. Where?", "vars": {"question": "Where?", "context": "Oslo"}}
+    graded = adapters.promptfoo_assertion(metric, "question")("sorry thanks because please", context)
+    assert graded["pass"] is True and json.dumps(graded) and seen()[:2] == ["Where?", "Oslo"]
+    assert adapters.promptfoo_assertion(metric)("stupid whatever never", context)["pass"] is False
+    assert seen()[0] == "Be kind. Where?"
+
+
+def test_an_unscored_output_is_none_in_trl_and_an_error_elsewhere(judged, provider):
+    provider.script = lambda asked: "No."
+    assert adapters.trl_reward(judged[0])(["Where?"], ["sorry"]) == [None]
+    with pytest.raises(SteelyardError, match="could not be scored"):
+        adapters.promptfoo_assertion(judged[0])("sorry", {"prompt": "Where?"})

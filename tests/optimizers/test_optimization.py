@@ -1,4 +1,5 @@
 import json
+import runpy
 from pathlib import Path
 
 import dspy
@@ -174,6 +175,7 @@ def test_a_run_that_mostly_failed_is_no_success(provider, options, message):
         ({"reward": "verifier"}, "needs `verifier`"),
         ({"examples": EXAMPLES[:3]}, "at least 6 groups"),
         ({"examples": [{"city": n, "day": n} for n in range(9)]}, "input=COLUMN"),
+        ({"run": None, "prompt": "Reply to {name}."}, "no such column"),
         ({"test": EXAMPLES[:2]}, "2 of its inputs are also in"),
         ({"program": dspy.ChainOfThought("query -> reply"), "examples": EXAMPLES}, "no column 'query'"),
         ({"run": lambda prompt: ""}, "two arguments"),
@@ -359,3 +361,30 @@ def test_only_a_confirmed_gain_is_shipped(reward, verified, margin, doubts, advi
     arm = Arm("learned", None, Search(None, [], 60, 0, 5), None, gains, True, check, doubts)
     assert advice in arm.verdict() and arm.ship == (advice == "Ship")
     assert reward is not DOWN or "gain" not in arm.verdict()
+
+
+@pytest.mark.parametrize(
+    ("prompt", "sent"),
+    [("Reply to {question}", ["Be kind.\nReply to Where is parcel 0?"]), (PROMPT, ["Be kind.", "Where is parcel 0?"])],
+)
+def test_a_prompt_alone_is_run_on_the_agents_model(provider, prompt, sent):
+    def script(asked):
+        if "new_instruction" in generic.output_fields(asked):
+            return generic.dspy_fields(asked, new_instruction="Be kind.")
+        if asked.body["model"] == "small":
+            return "sorry thanks" if "kind" in asked.text else "parcel"
+        return reflecting(asked)
+
+    options = {"prompt": prompt, "run": None, "examples": EXAMPLES[1:7], "test": EXAMPLES[:1], "rollouts": 18}
+    result = optimize(provider, script=script, agent_lm="openai/small", check_lm="none", **options)
+    last = [asked for asked in provider.requests if asked.body["model"] == "small"][-1]
+    assert [turn["content"] for turn in last.messages] == sent and result.arms[0].check is None
+
+
+def test_the_example_runs(provider, tmp_path, monkeypatch, capsys):
+    installed_domain("airline")
+    provider.script = answer
+    monkeypatch.chdir(tmp_path)
+    main = runpy.run_path(str(Path(__file__).parents[2] / "runs" / "examples" / "optimize_tau_agent.py"))["main"]
+    main(SAVED, MODEL, provider.url, tasks=2, rollouts=18)
+    assert "GEPA, learned" in capsys.readouterr().out and (tmp_path / "optimized" / "prompt.txt").read_text()
