@@ -18,12 +18,17 @@ class CheckedAdapter(dspy.Adapter):
     """Tells the scheduler which replies count as answers: those that `parse` can read."""
 
     def __call__(self, lm: Any, lm_kwargs: Any, signature: Any, demos: Any, inputs: Any) -> Any:
-        with accepting(lambda reply: self.accepts(signature, reply)):
+        with self._accepting(lm, lm_kwargs, signature, inputs):
             return super().__call__(lm, lm_kwargs, signature, demos, inputs)
 
     async def acall(self, lm: Any, lm_kwargs: Any, signature: Any, demos: Any, inputs: Any) -> Any:
-        with accepting(lambda reply: self.accepts(signature, reply)):
+        with self._accepting(lm, lm_kwargs, signature, inputs):
             return await super().acall(lm, lm_kwargs, signature, demos, inputs)
+
+    def _accepting(self, lm: Any, lm_kwargs: Any, signature: Any, inputs: Any) -> Any:
+        # The model is asked for other fields than were declared: ChainOfThought's `reasoning` becomes `plan`, or goes.
+        asked = self._call_preprocess(lm, dict(lm_kwargs), signature, inputs)
+        return accepting(lambda reply: bool(reply.tool_calls) or self.accepts(asked, reply))
 
     def accepts(self, signature: Any, reply: Reply) -> bool:
         try:

@@ -11,6 +11,9 @@ from pathlib import Path
 from typing import Any
 
 import dspy
+from dspy import lm15
+from dspy.adapters import Prompt
+from dspy.clients.requests import build_request
 from dspy.utils.exceptions import AdapterParseError
 
 from steelyard.core.environments.benchmark import BenchmarkEnvironment
@@ -208,15 +211,15 @@ def plain_run(lm: ScheduledLM, prompt: str, example: dspy.Example, column: str) 
     slots = {placeholder: placeholder.strip("${ }") for placeholder in placeholders(prompt)}
     if unknown := [placeholder for placeholder, name in slots.items() if name not in example.inputs()]:
         raise InputError(f"The prompt has {unknown[0]}, and the examples have no such column. Rename one of them.")
-    room = LOCAL_ROOM if lm.info.kind == "local-chat" else ROOM
+    settings = {"temperature": 0.0, "max_tokens": LOCAL_ROOM if lm.info.kind == "local-chat" else ROOM}
 
     def run(text: str, inputs: dict[str, Any]) -> dspy.Prediction:
         if slots:
             text = re.sub("|".join(map(re.escape, slots)), lambda found: as_text(inputs.get(slots[found[0]])), text)
-        turns = [("user", text)] if column in slots.values() else [("system", text), ("user", as_text(inputs[column]))]
-        messages = [{"role": role, "content": content} for role, content in turns]
+        system, asked = (None, text) if column in slots.values() else (text, as_text(inputs[column]))
+        request = build_request(lm, Prompt((lm15.Message.user(asked),), system), settings)
         with dspy.context(disable_history=True):
-            return dspy.Prediction(output=as_text(lm(messages=messages, temperature=0.0, max_tokens=room)[0]).strip())
+            return dspy.Prediction(output=(lm(request).text or "").strip())
 
     return run
 

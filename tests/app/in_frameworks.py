@@ -7,11 +7,16 @@ import subprocess
 import sys
 
 import pytest
-from test_adapters import ROWS, expected
 
 from steelyard import adapters
 
-from support import free_metric
+from support import essays, free_metric
+
+ROWS = [essays(1, 1, shift)[0] for shift in (-3, 1)]
+
+
+def expected():
+    return free_metric().score(ROWS).score.tolist()
 
 
 def test_mlflow(tmp_path, monkeypatch):

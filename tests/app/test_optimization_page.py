@@ -1,6 +1,6 @@
 """The optimisation page in real Chromium."""
 
-from test_pages import HOSTILE, browser, page  # noqa: F401
+from browsing import HOSTILE, browser, page  # noqa: F401
 
 import steelyard
 
