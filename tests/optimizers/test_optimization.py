@@ -72,7 +72,7 @@ def judge_at_the_provider(provider, tmp_path, monkeypatch):
     # Without the counts, whose narrow ranges would make strangers of these tests' short replies.
     judges = {name: term for name, term in saved["weights"]["terms"].items() if name not in saved["bank"]}
     saved["weights"]["terms"], saved["bank"], saved["evaluation"]["robustness"] = judges, {}, None
-    saved["cards"] = {name: saved["cards"][name] for name in judges}
+    saved["cards"] = [card for card in saved["cards"] if card["name"] in judges]
     (tmp_path / "metric.json").write_text(json.dumps(saved))
     monkeypatch.setitem(globals(), "SAVED", tmp_path / "metric.json")
 
@@ -96,7 +96,7 @@ def test_a_prompt_improves_and_never_reaches_the_judges_even_when_a_run_repeats_
     )
     check = result.arms[0].check
     assert (check.wins, check.losses, len(list(filter(is_checking, provider.requests)))) == (6, 0, 12)
-    assert result.arms[0].verdict().startswith("Ship") and result.ship
+    assert "Doing nothing earns as much" in result.arms[0].verdict() and not result.ship, "it mostly repeats its prompt"
     assert (tmp_path / "out" / "prompt.txt").read_text() == result.prompt and f"\n-{PROMPT}\n+Answer" in result.diff
 
     pairs = read_jsonl(tmp_path / "out" / "blind-pairs.jsonl")
