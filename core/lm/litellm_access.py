@@ -8,6 +8,7 @@ import sys
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
+from types import FunctionType
 from typing import Any
 
 import msgspec
@@ -58,7 +59,8 @@ def is_customised() -> bool:
     if not _is_imported():
         return "USE_LITELLM_PROXY" in os.environ
     litellm = import_litellm()
-    wrapped = litellm.acompletion is not litellm.main.acompletion
+    entry = litellm.acompletion  # a wrapper copies a function's name and module, but not those of its globals
+    wrapped = type(entry) is not FunctionType or not entry.__globals__["__name__"].startswith("litellm.")
     return wrapped or "USE_LITELLM_PROXY" in os.environ or any(getattr(litellm, s, None) for s in _CUSTOM_SETTINGS)
 
 

@@ -1,5 +1,6 @@
 """What a program that already uses DSPy, litellm or several processes can rely on."""
 
+import functools
 import multiprocessing
 import pickle
 
@@ -10,7 +11,7 @@ from dspy.utils.callback import BaseCallback
 
 from steelyard import InputError
 from steelyard.core.lm import scheduled
-from steelyard.core.lm.litellm_access import import_litellm
+from steelyard.core.lm.litellm_access import import_litellm, is_customised
 from steelyard.core.lm.options import Connector, LMOptions
 
 from provider import Provider
@@ -70,6 +71,14 @@ def test_litellms_callbacks_see_judging_even_when_set_late(provider, monkeypatch
     monkeypatch.setattr(import_litellm(), "input_callback", [lambda details: seen.append(details["model"])])
     judge_all(lm, some_rows(2))
     assert seen == ["scripted"]
+
+
+def test_litellm_is_bypassed_only_while_it_is_untouched(monkeypatch):
+    litellm = import_litellm()
+    assert not is_customised()
+    original = litellm.acompletion
+    monkeypatch.setattr(litellm, "acompletion", functools.wraps(original)(lambda **call: original(**call)))
+    assert is_customised()
 
 
 def test_a_litellm_router_can_be_the_model(provider):
