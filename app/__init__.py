@@ -9,6 +9,8 @@ if TYPE_CHECKING:
     from steelyard.auditing import audit
     from steelyard.checking import check
     from steelyard.comparing import assert_not_worse, compare, rank
+    from steelyard.core.environments.domains import tau_bench
+    from steelyard.core.environments.protocol import Episode
     from steelyard.core.errors import InputError, SteelyardError
     from steelyard.core.lm.failures import BudgetReached
     from steelyard.diagnosing import diagnose
@@ -23,6 +25,7 @@ if TYPE_CHECKING:
 # Loaded on first use, so that importing the package and `steelyard --help` stay instant.
 _HOMES = {
     "BudgetReached": "core.lm.failures",
+    "Episode": "core.environments.protocol",
     "InputError": "core.errors",
     "LearnedMetric": "programs.learned.metric",
     "Learner": "learning",
@@ -40,10 +43,12 @@ _HOMES = {
     "rank": "comparing",
     "refit": "learning",
     "synthesize": "optimizers.synthesis.synthesizer",
+    "tau_bench": "core.environments.domains",
 }
 
 __all__ = [
     "BudgetReached",
+    "Episode",
     "InputError",
     "LearnedMetric",
     "Learner",
@@ -61,6 +66,7 @@ __all__ = [
     "rank",
     "refit",
     "synthesize",
+    "tau_bench",
 ]
 
 

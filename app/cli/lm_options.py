@@ -67,8 +67,8 @@ def text_or_file(value: str, flag: str) -> str:
 
 
 def emit_estimate(usage: "Usage", as_json: bool) -> None:
-    stored = f" The store answers {usage.saved_calls:,} more." if usage.saved_calls else ""
-    text = f"Would spend about {usage.describe()}.{stored} Nothing was called."
+    stored = f"{usage.saved_calls:,} more are already answered" if usage.saved_calls else "Stored replies are free"
+    text = f"Would spend about {usage.describe()}. {stored}. Nothing was called."
     emit({"dry_run": True, "usage": usage.to_dict()}, text, as_json)
 
 

@@ -114,7 +114,7 @@ _SIGNS = (
     _Sign(Fault.REJECTED, words=r"log_?probs|roles must alternate|system role"),
     _Sign(
         Fault.CREDENTIALS,
-        words=r"\bkey\b|api_key|\btoken\b|credential|permission|authori[sz]|access|country|region",
+        words=r"\bkey\b|api_key|credential|not authori[sz]ed|access to (?:\w+ )?model|country",
         words_with=(403,),
     ),
     _Sign(Fault.FORBIDDEN, (403,)),

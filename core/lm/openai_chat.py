@@ -180,9 +180,9 @@ def _session(loop: asyncio.AbstractEventLoop) -> aiohttp.ClientSession:
         connector=aiohttp.TCPConnector(limit=0, ssl=trusted), timeout=aiohttp.ClientTimeout()
     )
 
-    def close() -> None:
-        if loop is background_loop():  # not in a forked child, where the parent's loop never runs
+    def close(owner: int) -> None:
+        if os.getpid() == owner:  # not in a forked child, where the parent's loop never runs
             asyncio.run_coroutine_threadsafe(session.close(), loop).result()
 
-    atexit.register(close)
+    atexit.register(close, os.getpid())
     return session

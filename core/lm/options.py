@@ -95,6 +95,7 @@ class Connector:
         unclaimed = self._provider_of_api_base in (None, _provider(model)) and (not served or model in served)
         given = self._given.get(endpoint) if endpoint else None
         if self._options.api_base and unclaimed:
+            self._provider_of_api_base = _provider(model)
             given = self._options.api_base
         settings: dict[str, Any] = {"price": self._options.price, "in_bulk": True}
         return connect(model, self._scheduler, api_base=given or endpoint, trusted=bool(given), **settings)

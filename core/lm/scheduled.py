@@ -19,7 +19,7 @@ from dspy.clients import base_lm
 from dspy.clients.lm15_boundary import request_kwargs
 
 from steelyard.core.errors import SteelyardError
-from steelyard.core.lm.backend import Backend, Call, ModelInfo, Reply, estimate_tokens
+from steelyard.core.lm.backend import Backend, Call, ModelInfo, Reply, Token, estimate_tokens
 from steelyard.core.lm.caching import cacheable_tokens, prefix_of
 from steelyard.core.lm.failures import CallFailed, NotBought, RunStopped
 from steelyard.core.lm.scheduler import Accept, Request, Scheduler
@@ -43,6 +43,7 @@ _replicate: ContextVar[int | str] = ContextVar("replicate", default=0)
 _rollout: ContextVar[Any] = ContextVar("rollout", default=None)
 _judging: ContextVar[bool] = ContextVar("judging", default=False)
 _rehearsal: ContextVar[_Rehearsal | None] = ContextVar("rehearsal", default=None)
+_tokens: ContextVar[list[Token] | None] = ContextVar("tokens", default=None)
 _history: deque[Any] = deque()
 
 
@@ -68,6 +69,17 @@ def replicate(number: int | str) -> Any:
 def judging() -> Any:
     """Within this block, calls are a judge's: a model that reasons unasked is told to use low effort."""
     return _holding(_judging, True)
+
+
+@contextmanager
+def reading_tokens() -> Iterator[list[Token]]:
+    """The token probabilities of a call in this block go into the list, and not into DSPy's response.
+
+    DSPy takes as long to wrap a panel's probabilities in objects as to do all the rest of the call.
+    """
+    tokens: list[Token] = []
+    with _holding(_tokens, tokens):
+        yield tokens
 
 
 def current_replicate() -> int | str:
@@ -239,6 +251,8 @@ def _passing_through_dspy() -> Iterator[None]:
 
 def _response(reply: Reply, model: str) -> lm15.Response:
     text = without_thinking(reply.text)
+    if (reader := _tokens.get()) is not None:
+        reader[:] = reply.tokens
     calls = [lm15.ToolCallPart(made["id"], made["name"], _arguments(made["arguments"])) for made in reply.tool_calls]
     return lm15.Response(
         id=None,
@@ -254,7 +268,7 @@ def _response(reply: Reply, model: str) -> lm15.Response:
         ),
         logprobs=tuple(
             lm15.TokenLogprob(token, top.get(token, 0.0), top=tuple(lm15.TopLogprob(*pair) for pair in top.items()))
-            for token, top in reply.tokens
+            for token, top in (reply.tokens if reader is None else ())
         )
         or None,
     )

@@ -9,19 +9,18 @@ import argparse
 import json
 from pathlib import Path
 
-from steelyard.core.environments.domains import DOMAINS, tau_bench
-from steelyard.core.environments.protocol import Episode
+import steelyard
 
 parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-parser.add_argument("domains", nargs="*", default=DOMAINS)
+parser.add_argument("domains", nargs="*", default=["airline", "retail", "telecom", "banking_knowledge"])
 parser.add_argument("--idle", action="store_true")
 args = parser.parse_args()
 out = Path(__file__).parents[1] / "out"
 out.mkdir(exist_ok=True)
 
-for environment in map(tau_bench, args.domains):
+for environment in map(steelyard.tau_bench, args.domains):
     rewards = {
-        task.id: environment.reward(task, Episode(()) if args.idle else environment.replay_gold(task))
+        task.id: environment.reward(task, steelyard.Episode(()) if args.idle else environment.replay_gold(task))
         for task in environment.tasks
     }
     missed = [task for task, reward in rewards.items() if reward != 1]

@@ -18,6 +18,7 @@ from provider import Provider
 from support import MODEL, judge_all, scripted_lm, some_rows
 
 KEY = "a-secret-key"
+DIRECT = {"logprobs": True}  # such a call does not pass through litellm
 
 
 @pytest.fixture(autouse=True)
@@ -99,26 +100,34 @@ def test_pickled_options_hold_no_key_and_send_no_other_in_its_place(provider, mo
     assert provider.requests[0].headers["authorization"] == "Bearer no-key"
 
 
-@pytest.mark.parametrize("options", [{}, {"logprobs": True}])
+@pytest.mark.parametrize("options", [{}, DIRECT])
 def test_a_password_in_the_endpoint_is_sent_as_basic_authentication(provider, options):
     lm = scripted_lm(provider, api_base=provider.url.replace("//", "//me:secret@"))
     lm("Hi", **options)
     assert (provider.requests[0].headers["authorization"], lm.info.endpoint) == ("Basic bWU6c2VjcmV0", provider.url)
 
 
-@pytest.mark.parametrize("method", ["fork", "spawn"])
+@pytest.mark.parametrize(("method", "options"), [("fork", {}), ("fork", DIRECT), ("spawn", DIRECT)])
 @pytest.mark.filterwarnings("ignore:.*fork")
-def test_a_model_works_in_a_child_process_and_shares_the_store(provider, method):
+def test_a_model_works_in_a_child_process_and_shares_the_store(provider, method, options):
     lm = scripted_lm(provider)
-    lm("Before", logprobs=True)
-    child = multiprocessing.get_context(method).Process(target=lm, args=("In the child",), kwargs={"logprobs": True})
+    lm("Before", **options)
+    child = multiprocessing.get_context(method).Process(target=lm, args=("In the child",), kwargs=options)
     child.start()
     child.join(120)
     child.kill()
     assert child.exitcode == 0
-    lm("In the child", logprobs=True)
-    lm("After", logprobs=True)
+    lm("In the child", **options)
+    lm("After", **options)
     assert provider.stats["calls"] == 3
+
+
+def test_token_probabilities_can_be_read_apart_from_dspys_response(provider):
+    provider.script = lambda asked: "4"
+    lm = scripted_lm(provider)
+    with scheduled.reading_tokens() as tokens:
+        lm("Rate it.", logprobs=True, top_logprobs=3)
+    assert [(token, set(top)) for token, top in tokens] == [("4", {"3", "4", "5"})]
 
 
 def test_each_role_can_have_its_own_endpoint(provider):

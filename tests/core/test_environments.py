@@ -225,3 +225,13 @@ def test_a_row_reaches_the_agent_whole_and_the_steering_only_as_its_task(tmp_pat
 def test_a_wrong_agent_or_task_list_is_explained(function, tasks, message):
     with pytest.raises(InputError, match=message):
         FunctionEnvironment(function, tasks)
+
+
+def test_sierras_package_is_explained_when_it_lacks_its_data_or_has_lowered_litellm(monkeypatch):
+    installed_domain("airline")
+    monkeypatch.setattr("steelyard.core.environments.tau.registry.get_tasks_loader", lambda name: lambda split: [])
+    with pytest.raises(InputError, match="TAU2_DATA_DIR"):
+        domains._from_tau2("airline")
+    monkeypatch.setattr(domains, "version", lambda package: "1.82.6")
+    with pytest.raises(InputError, match=r"-m pip install 'litellm"):
+        domains._from_tau2("airline")
