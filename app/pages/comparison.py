@@ -31,6 +31,8 @@ def facts(found: Comparison) -> list[str]:
     said = [f"A scores {a} and B {b}, {how}."]
     for title, (of_a, of_b) in (("Unscored", found.unscored), ("With no match, and left out", found.unmatched)):
         said += [f"{title}: {of_a:,} of A and {of_b:,} of B."] if of_a or of_b else []
+    if found.error:
+        said.append(f"The first unscored row failed with {_as_code(shorten(found.error, 200))}.")
     if found.bounded:
         said.append(f"On the scored rows alone, the metric gives {found.by_metric}.")
     said += [f"Broke {check.name}: {check.rows[0]:,} of A and {check.rows[1]:,} of B." for check in found.checks]

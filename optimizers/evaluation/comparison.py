@@ -60,6 +60,7 @@ class Comparison:
     warnings: Sequence[str]
     usage: Usage
     bounded: Interval | None = None  # widened for whatever the unscored and missing rows could have scored
+    error: str | None = None  # why the first unscored row has no score
     doubts: Sequence[str] = ()  # why there is no verdict
     checks: Sequence[BrokenCheck] = ()
     checked: bool = True  # whether the metric was measured against people's labels
@@ -111,7 +112,9 @@ def compare_scored(a: ScoredSystem, b: ScoredSystem, margin: float, level: float
     doubts = []
     if a.unscored or b.unscored or len(aligned.missing):
         bounded, could_be_worse = _bounds(a, b, aligned, found, level)
-        found = replace(found, bounded=bounded)
+        found = replace(
+            found, bounded=bounded, error=next((r.error for r in (*b.results, *a.results) if r.error), None)
+        )
         doubts = [_what_is_unscored(a, b, aligned)] if could_be_worse else []
     interval = found.interval
     verdict: Verdict = "better" if interval.low > margin else "worse" if interval.high < -margin else "inconclusive"
@@ -145,11 +148,7 @@ def _bounds(
 
 
 def _what_is_unscored(a: ScoredSystem, b: ScoredSystem, aligned: Alignment) -> str:
-    gaps = [
-        f"{one.unscored} rows of {one.name} could not be scored ({next(r.error for r in one.results if r.error)})"
-        for one in (b, a)
-        if one.unscored
-    ]
+    gaps = [f"{one.unscored} rows of {one.name} could not be scored" for one in (b, a) if one.unscored]
     gaps += [f"{b.name} lacks {len(aligned.missing)} of {a.name}'s cases"] if len(aligned.missing) else []
     return f"{' and '.join(gaps)}, and these could make {b.name} worse. Fix that, and compare again."
 

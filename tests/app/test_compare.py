@@ -79,6 +79,7 @@ def test_unscored_rows_bound_the_verdict():
     found = steelyard.compare(metric, a, refused)
     assert found.unscored[1] > 70 and found.by_metric.high > 0
     assert (found.verdict, found.passed) == (None, False) and "could not be scored" in found.doubts[0]
+    assert "`mine: is blank`" in as_markdown(found)
     assert found.interval.low < steelyard.compare(metric, a, worse).interval.low
 
     flattered = [{**row, "mine": None} if row["mine"] < 2.2 else row for row in judged(200, 2)]
