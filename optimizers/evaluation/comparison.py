@@ -131,7 +131,7 @@ def _bounds(
     everything = np.concatenate([a.scores, b.scores, a.metric.data.weights.label_range])
     bottom, top = float(np.nanmin(everything)), float(np.nanmax(everything))
 
-    def supposing(for_a: float, for_b: float, for_missing: float) -> Interval:
+    def supposing(for_a: float, for_b: float, for_missing: float, level: float = level) -> Interval:
         samples = aligned.samples(np.nan_to_num(a.scores, nan=for_a), np.nan_to_num(b.scores, nan=for_b), for_missing)
         corrected = found.corrected and differences.corrected_difference(*samples, level)
         return corrected.interval if corrected else differences.metric_difference(*samples, level)
@@ -142,8 +142,11 @@ def _bounds(
     one_sign = len({np.sign(one.difference) for one in each}) == 1
     bounded = Interval(seen.difference, low, high, max(one.p_value for one in each) if one_sign else 1.0)
     # The worst case would often stop an equal system for a few stray failures, so then both get the lowest score.
-    lost = max(a.unscored / len(a.scores), (b.unscored + len(aligned.missing)) / (len(b.scores) + len(aligned.missing)))
-    feared = worst if lost > MANY_UNSCORED else supposing(bottom, bottom, bottom)
+    lost_a = a.unscored / len(a.scores)
+    lost_b = (b.unscored + len(aligned.missing)) / (len(b.scores) + len(aligned.missing))
+    both_fail = lost_a >= lost_b / 3  # which points to the judge, and not to B
+    mild = supposing(bottom, bottom, bottom, max(level, SURE) if both_fail else level)
+    feared = worst if max(lost_a, lost_b) > MANY_UNSCORED else mild
     return bounded, min(seen.high, feared.high) < -found.margin
 
 

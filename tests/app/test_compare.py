@@ -125,7 +125,7 @@ def test_a_gain_is_refused_for_guarded_strange_or_fooling_outputs(monkeypatch):
     monkeypatch.setattr(steelyard.LearnedMetric, "fooled_by", ("padding",))
     assert scored_by_hand(higher, []).verdict == "better"
     longer = [{**row, "output": f"{row['output']} {other['output']}"} for row, other in zip(higher, SAME, strict=True)]
-    padded = scored_by_hand(longer, [{"guarded": ()}] * 100)
+    padded = scored_by_hand(longer, [{"guarded": (), "score": row["mine"]} for row in higher])
     assert padded.verdict is None and "fools the metric (padding)" in padded.doubts[-1]
 
 
