@@ -4,7 +4,7 @@ import time
 from collections.abc import Sequence
 from itertools import chain
 
-from joblib import Parallel, cpu_count, delayed
+from joblib import Parallel, cpu_count, delayed  # type: ignore[import-untyped]
 
 from steelyard.core.rows import Row
 from steelyard.metric_bank.catalog import BankMetric

@@ -44,7 +44,8 @@ def _edits(output: str, reference: str) -> int:
         tries += len(tried)
         if tries >= _MOST_TRIES:
             return shifts + cost
-        best, shifted = (cost, ()), output
+        best: tuple[int, tuple[int, ...]] = (cost, ())
+        shifted = output
         for least, order, text in sorted((distance(text, reference), order, text) for order, text in set(tried)):
             if (least, order) >= best:
                 break
