@@ -27,7 +27,7 @@ SAMPLE = str(resources.files("steelyard") / "sample" / "support_replies.jsonl")
 ROW = Row("The shop opens at nine and closes at five.", "The shop opens at nine.")
 
 
-def test_the_embedded_judge_follows_the_full_precision_model():
+def test_the_embedded_judge_follows_the_full_precision_model(monkeypatch):
     lm, judge = connect(f"local/{T5}", Scheduler()), Judge("Summarise.", library()[0], YES_NO)
     with dspy.context(lm=lm):
         scores = judge.score(read_table(SAMPLE).rows[::3])
@@ -47,6 +47,10 @@ def test_the_embedded_judge_follows_the_full_precision_model():
     assert 0 < long.value < 1 and 0 < odd.value < 1
     with pytest.raises(SteelyardError, match="needs a chat model"):
         lm("Write a poem.")
+
+    monkeypatch.setattr("steelyard.core.lm.embedded.device", lambda: "cuda")  # the GPU's code, on this machine's device
+    with dspy.context(lm=connect(f"local/{T5}", Scheduler())), replicate("torch"):
+        assert judge.score(read_table(SAMPLE).rows[:1])[0].value == pytest.approx(exact[0], abs=1e-3)
 
 
 def test_a_chat_model_writes_and_reuses_the_row_between_criteria():
