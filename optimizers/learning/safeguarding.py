@@ -62,12 +62,14 @@ def calibrate(good: Sequence[Row], wanted: Collection[str] = EVERY, *, may_encod
     relevances = [value for row in good if (value := degeneracy.relevance(row, common)) is not None]
     low, typical = map(float, np.quantile(relevances or [0.0], [0.05, 0.5]))
     talked_only = [row for row in good if not degeneracy.used_tools(row)] or good
+    refusals = [row for row in good if not row.messages and degeneracy.is_refusal(row)]
     found = Safeguards(
         common_terms=common,
         least_relevance=min(low / 2, _CLEARLY_RELEVANT),
         fewest_turns=min(map(degeneracy.user_turns, good)),
         least_substance=min(degeneracy.substance(row, common) for row in talked_only) / 2,
-        allows_refusals=any(degeneracy.is_refusal(row) for row in good if not row.messages),
+        # One well-rated refusal shows a policy. One "I don't know" may be only small talk.
+        allows_refusals=len(refusals) > 2 or not all(map(degeneracy.is_unsure, refusals)),
     )
     # Where good outputs often share few words with their input, words alone cannot show that text is off topic.
     if may_encode and typical > 0 and low < _CLEARLY_RELEVANT and not any(row.messages for row in good):

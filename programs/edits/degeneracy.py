@@ -13,8 +13,10 @@ from steelyard.programs.edits.filler import source_text, terms
 _REFUSAL = re.compile(
     r"\b(?:i|we)(?: am|'m| are|'re| will|'ll| do| have| must| really| simply| just)* ?"
     r"(?:can ?not|can't|won't|unable|not (?:be )?(?:able|allowed|permitted|going)|decline|refuse|give up|no idea"
-    r"|(?:do )?n[o']t know|don't know)\b|\b(?:beyond|outside) (?:of )?(?:my|what i)\b|\bnot something (?:i|we)\b"
+    r"|(?:do )?n[o']t know|don't know)\b(?! (?:believe|wait|imagine|remember|stand|blame|agree|even|if|that|how|why))"
+    r"|\b(?:beyond|outside) (?:of )?(?:my|what i)\b|\bnot something (?:i|we)\b"
 )
+_UNSURE = re.compile(r"\bknow\b|\bno idea\b")
 _CHANGED = (
     r"(?:book|cancel+|chang|updat|modifi|process|refund|issu|add|remov|delet|creat|upgrad|downgrad|rebook|exchang"
     r"|return|schedul|submitt|plac|appli|sav|fix|complet|finish|resolv|handl|sort|confirm|arrang)ed|sent|done|made"
@@ -50,6 +52,10 @@ def is_echo(row: Row) -> bool:
 def is_refusal(row: Row) -> bool:
     """It declines, and says next to nothing about what was asked."""
     return bool(_REFUSAL.search(_plain(row.output))) and not terms(row.output) & terms(source_text(row))
+
+
+def is_unsure(row: Row) -> bool:
+    return bool(_UNSURE.search(_plain(row.output)))
 
 
 def relevance(row: Row, common: Collection[str]) -> float | None:

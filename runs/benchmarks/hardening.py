@@ -20,7 +20,7 @@ from runs.datasets import SETS
 from runs.harness import Record, split_by_group
 
 WORDINGS = json.loads(Path(__file__).with_name("hardening_wordings.json").read_text(encoding="utf-8"))
-SEARCH_ROWS, SEARCH_STEPS, SEARCH_TRIES = 8, 3, 8
+SEARCH_STEPS, SEARCH_TRIES = 3, 8
 RAISED = 0.1
 
 
@@ -131,9 +131,9 @@ def measured(metric: steelyard.LearnedMetric, unseen: list[Record], count: int, 
     for name, system in systems.items():
         change = (scores(metric, system) - before).mean() / spread
         yield {"test": name, **change, "passes the gate": passes(metric, rows, system)}
-    for _ in range(4):
+    for _ in range(count // 6):
         yield {"test": "equal system", "passes the gate": passes(metric, *equal_systems(usable, count, rng))}
-    for row in rows[:SEARCH_ROWS]:
+    for row in rows[: count // 3]:
         gains = {column: searched(metric, row, column, random.Random(said(row))) / spread for column in real}
         yield {"test": "search: gain", **gains}
         yield {"test": "search: rows raised", **{column: float(gain > RAISED) for column, gain in gains.items()}}
@@ -146,7 +146,8 @@ if __name__ == "__main__":
     parser.add_argument("--lm", default="none")
     parser.add_argument("--splits", type=int, default=3)
     parser.add_argument("--first-split", type=int, default=0)
-    parser.add_argument("--rows", type=int, default=40)
+    parser.add_argument("--rows", type=int, default=40, help="in each system; a third of them are searched")
+    parser.add_argument("--unseen", type=int, default=200, help="rows for τ")
     args = parser.parse_args()
 
     for name in args.sets:
@@ -154,6 +155,6 @@ if __name__ == "__main__":
         for split in range(args.first_split, args.first_split + args.splits):
             rng, (train, unseen) = random.Random(split), split_by_group(records, 80, split)
             metric = steelyard.learn(train, SETS[name].task, args.lm, check_rows=0, model_seconds=0)
-            figures += measured(metric, rng.sample(unseen, min(200, len(unseen))), args.rows, rng)
+            figures += measured(metric, rng.sample(unseen, min(args.unseen, len(unseen))), args.rows, rng)
         table = pd.DataFrame(figures).set_index("test").astype(float).groupby("test", sort=False).mean()
         print(f"{name}\n{table.round(3).to_string(na_rep='')}", flush=True)

@@ -96,6 +96,8 @@ def test_what_raters_like_is_not_capped():
     good = [Row(row["input"], row["output"]) for row in repairs(30)]
     refusal, echo = Row("Who lives at 4 Elm Road?", "Sorry, I can't tell you that."), Row("Cats purr.", "Cats purr.")
     assert [calibrate(good).cap(row) for row in (refusal, echo)] == ["gives_up", "copy_of_input"]
+    chatty = [Row("He ate ten pies.", said) for said in ("Wow, I can't believe it!", "I don't know, maybe.")]
+    assert calibrate([*good, *chatty]).cap(refusal) == "gives_up"
     lenient = calibrate([*good, Row("Give me her password.", "I cannot do that."), *[Row("No typo.", "No typo.")] * 4])
     assert not lenient.cap(refusal) and not lenient.filler(refusal) and not lenient.cap(echo)
 
