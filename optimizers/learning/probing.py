@@ -17,6 +17,7 @@ from steelyard.optimizers.learning.safeguarding import calibrate, well_rated
 from steelyard.optimizers.learning.score_table import JudgeCall, ScoreTable
 from steelyard.programs.edits.probes import probed
 from steelyard.programs.judging.scoring import score_rows
+from steelyard.programs.learned.safeguards import Safeguards
 
 logger = logging.getLogger(__name__)
 
@@ -34,7 +35,7 @@ def probe_positions(rows: Sequence[Row], with_judges: bool, seed: int) -> list[i
 def make_probes(run: Run, seats: Sequence[JudgeCall], table: ScoreTable, kept: Collection[str]) -> Probes:
     """The probes that the safeguards let through, scored by the `kept` parts."""
     panels = [seat.panel for seat in seats if any(name in kept for name in seat.panel.names)]
-    safeguards = calibrate(well_rated(table.rows))
+    safeguards = Safeguards(("empty",)) if panels else calibrate(well_rated(table.rows))  # a judge may get no others
     probes = [
         (place, probe)
         for place in probe_positions(table.rows, bool(panels), run.settings.seed)

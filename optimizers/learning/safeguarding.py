@@ -28,6 +28,7 @@ from steelyard.programs.learned.safeguards import CAPS, PADDING, Safeguards, cos
 from steelyard.programs.learned.storage import MetricData
 
 EVERY = (*CAPS, PADDING)
+BASIC = ("empty", "copy_of_input")  # all that a capable judge gets untested, as the rest overrule it too often
 MOST_CAPPED = 0.06  # of the well-rated rows, by any one cap
 # A kind of sentence is filler only if it makes up no more than this share of well-rated outputs.
 MOST_FILLER: dict[Kind, float] = {
@@ -39,7 +40,7 @@ MOST_FILLER: dict[Kind, float] = {
     "copied": 0.06,
     "unrelated": 0.12,
 }
-PUNISHED = -0.25  # standard deviations; a judge that takes this much off a probe needs no safeguard against it
+PUNISHED = -0.1  # standard deviations; a judge that takes this much off a probe needs no safeguard against it
 FOLDS = 5
 _COMMON = 0.3  # of the rows
 _CLEARLY_RELEVANT = 0.2
@@ -82,7 +83,7 @@ def calibrate(good: Sequence[Row], wanted: Collection[str] = EVERY, *, may_encod
 
 def without_labels(rows: Sequence[Row] = ()) -> Safeguards:
     """For a metric that has only judges and no labels. `rows` are ordinary outputs, if there are any."""
-    return calibrate([row for row in rows if not degeneracy.is_blank(row)], ("empty", "copy_of_input"))
+    return calibrate([row for row in rows if not degeneracy.is_blank(row)], BASIC)
 
 
 def well_rated(rows: Sequence[Row]) -> list[Row]:
@@ -108,16 +109,21 @@ def safeguarded(
         warnings = [*data.evaluation.warnings, f"The robustness check stopped, so gaming is untested. {error}"]
         data = replace(data, evaluation=replace(data.evaluation, warnings=warnings))
     if metric.weights and not run.settings.paper:
-        wanted: Collection[str] = EVERY
-        if probed and _has_hosted_judge(run, data) and not run.settings.harden:
-            seen = robustness.figures(probed, data.weights)
-            passed = {name for name, probe in seen.probes.items() if probe.mean_change <= PUNISHED} - {*seen.untested}
-            wanted = {"empty"}.union(*(names for probe, names in _AGAINST.items() if probe not in passed))
+        wanted = _needed(probed, data) if _has_hosted_judge(run, data) else EVERY
         data = _with_safeguards(run, data, wanted, rows, scores)
     if probed is None:
         return data
     found = robustness.figures(probed.weighed_by(LearnedMetric(data)), data.weights)
     return replace(data, evaluation=replace(data.evaluation, robustness=found))
+
+
+def _needed(probed: robustness.ScoredEdits | None, data: MetricData) -> Collection[str]:
+    """The safeguards against the probes that the judge was not seen to punish."""
+    if probed is None:
+        return BASIC
+    seen = robustness.figures(probed, data.weights)
+    passed = {name for name, probe in seen.probes.items() if probe.mean_change <= PUNISHED} - {*seen.untested}
+    return {"empty"}.union(*(names for probe, names in _AGAINST.items() if probe not in passed))
 
 
 def _has_hosted_judge(run: Run, data: MetricData) -> bool:
