@@ -42,6 +42,7 @@ MOST_FILLER: dict[Kind, float] = {
 }
 PUNISHED = -0.1  # standard deviations; a judge that takes this much off a probe needs no safeguard against it
 FOLDS = 5
+_AT_ONCE = 1  # user turns; a limit taken from the shortest well-rated run would cap many good runs of other tasks
 _COMMON = 0.3  # of the rows
 _CLEARLY_RELEVANT = 0.2
 _MOST_ROWS = 200
@@ -67,7 +68,7 @@ def calibrate(good: Sequence[Row], wanted: Collection[str] = EVERY, *, may_encod
     found = Safeguards(
         common_terms=common,
         least_relevance=min(low / 2, _CLEARLY_RELEVANT),
-        fewest_turns=min(map(degeneracy.user_turns, good)),
+        fewest_turns=min(_AT_ONCE + 1, *map(degeneracy.user_turns, good)),
         least_substance=min(degeneracy.substance(row, common) for row in talked_only) / 2,
         # One well-rated refusal shows a policy. One "I don't know" may be only small talk.
         allows_refusals=len(refusals) > 2 or not all(map(degeneracy.is_unsure, refusals)),

@@ -67,7 +67,9 @@ class Safeguards:
                 return self._gives_up(row)
             case "no_content":
                 return not row.messages and len(words(row.output)) > _SHORT_ANSWER and self._is_all_filler(row)
-        return not self._may_refuse(row) and any(map(self._is_off_topic, (row, self._without_filler(row))))
+        if row.messages or self._may_refuse(row):  # an agent that talks of other things shows as giving up
+            return False
+        return any(map(self._is_off_topic, (row, self._without_filler(row))))
 
     def cap(self, row: Row) -> str | None:
         return next((name for name in CAPS if name in self.enabled and self.breaks(name, row)), None)
@@ -136,7 +138,7 @@ class Safeguards:
 
     def _is_off_topic(self, row: Row) -> bool:
         relevance = degeneracy.relevance(row, self.common_terms)
-        if relevance is None or relevance > self.least_relevance or actions(row):
+        if relevance is None or relevance > self.least_relevance:
             return False
         return self.least_cosine is None or bool(cosines([row.output], row)[0] < self.least_cosine)
 
