@@ -136,8 +136,9 @@ class PromptOptimizer:
 
     @property
     def _threads(self) -> int:
-        """One local model runs one prompt at a time, and keeps its cache only if a run's turns come together."""
-        return self.scheduler.concurrency if self.lms.get("agent", self.lms["reflection"]).info.kind == "hosted" else 1
+        """A local model keeps its cache only if an episode's turns come together, and `run` may call one too."""
+        is_local = self.lms.get("agent", self.lms["reflection"]).info.kind != "hosted"
+        return 1 if is_local and (self.environment or self.settings.run) else self.scheduler.concurrency
 
     def _subject(self, out: Path | None) -> subjects.Subject:
         settings = self.settings
