@@ -6,6 +6,8 @@ from typing import TYPE_CHECKING, Any
 from steelyard import aliases
 
 if TYPE_CHECKING:
+    from steelyard import adapters as adapters
+    from steelyard.api import learn, refit, rubric
     from steelyard.auditing import audit
     from steelyard.checking import check
     from steelyard.comparing import assert_not_worse, compare, rank
@@ -13,51 +15,72 @@ if TYPE_CHECKING:
     from steelyard.core.environments.protocol import Episode
     from steelyard.core.errors import InputError, SteelyardError
     from steelyard.core.lm.failures import BudgetReached
+    from steelyard.core.lm.options import ModelOptions
+    from steelyard.core.reading import ColumnOptions
     from steelyard.diagnosing import diagnose
-    from steelyard.learning import Learner, learn, refit
+    from steelyard.learning import Learner
     from steelyard.metric_bank.registry import metric
-    from steelyard.optimizers.fusion.fitting import fuse
+    from steelyard.optimizers.fusion.fitting import fit, fuse
     from steelyard.optimizers.synthesis.synthesizer import synthesize
     from steelyard.optimizing import optimize
+    from steelyard.programs.judging.faithfulness import Faithfulness
+    from steelyard.programs.judging.judges import Judge
     from steelyard.programs.learned.metric import LearnedMetric
+    from steelyard.programs.proposing.proposers import Proposer
+    from steelyard.programs.proposing.teacher import Teacher
     from steelyard.saved import load
 
 # Loaded on first use, so that importing the package and `steelyard --help` stay instant.
 _HOMES = {
     "BudgetReached": "core.lm.failures",
+    "ColumnOptions": "core.reading",
     "Episode": "core.environments.protocol",
+    "Faithfulness": "programs.judging.faithfulness",
     "InputError": "core.errors",
+    "Judge": "programs.judging.judges",
     "LearnedMetric": "programs.learned.metric",
     "Learner": "learning",
+    "ModelOptions": "core.lm.options",
+    "Proposer": "programs.proposing.proposers",
     "SteelyardError": "core.errors",
+    "Teacher": "programs.proposing.teacher",
     "assert_not_worse": "comparing",
     "audit": "auditing",
     "check": "checking",
     "compare": "comparing",
     "diagnose": "diagnosing",
+    "fit": "optimizers.fusion.fitting",
     "fuse": "optimizers.fusion.fitting",
-    "learn": "learning",
+    "learn": "api",
     "load": "saved",
     "metric": "metric_bank.registry",
     "optimize": "optimizing",
     "rank": "comparing",
-    "refit": "learning",
+    "refit": "api",
+    "rubric": "api",
     "synthesize": "optimizers.synthesis.synthesizer",
     "tau_bench": "core.environments.domains",
 }
 
 __all__ = [
     "BudgetReached",
+    "ColumnOptions",
     "Episode",
+    "Faithfulness",
     "InputError",
+    "Judge",
     "LearnedMetric",
     "Learner",
+    "ModelOptions",
+    "Proposer",
     "SteelyardError",
+    "Teacher",
     "assert_not_worse",
     "audit",
     "check",
     "compare",
     "diagnose",
+    "fit",
     "fuse",
     "learn",
     "load",
@@ -65,19 +88,22 @@ __all__ = [
     "optimize",
     "rank",
     "refit",
+    "rubric",
     "synthesize",
     "tau_bench",
 ]
 
 
 def __getattr__(name: str) -> Any:
+    if name == "adapters":
+        return importlib.import_module("steelyard.adapters")
     if name not in _HOMES:
         raise AttributeError(f"module 'steelyard' has no attribute {name!r}")
     return getattr(importlib.import_module(f"steelyard.{_HOMES[name]}"), name)
 
 
 def __dir__() -> list[str]:
-    return __all__
+    return [*__all__, "adapters"]
 
 
 aliases.install()

@@ -1,30 +1,55 @@
 """Opening a saved metric. Apart from learning, so that scoring starts without importing what fits one."""
 
+import logging
 import os
 from pathlib import Path
-from typing import Any
+from typing import Any, Unpack
 
 from steelyard.core.errors import InputError
 from steelyard.core.lm.connect import ModelChoice
-from steelyard.core.lm.options import LMOptions
+from steelyard.core.lm.options import LMOptions, ModelOptions
 from steelyard.programs.learned import storage
 from steelyard.programs.learned.metric import LearnedMetric
 
+logger = logging.getLogger(__name__)
+
 
 def load(
-    folder: str | Path, lm: ModelChoice | None = None, *, allow_other_judge: bool = False, **options: Any
+    folder: str | Path,
+    lm: ModelChoice | None = None,
+    *,
+    allow_other_judge: bool = False,
+    batch: bool = False,
+    **model: Unpack[ModelOptions],
 ) -> LearnedMetric:
-    """Open a saved metric. It uses its recorded judge, and sends a key only to an `api_base` that you give.
+    """Open a saved metric.
 
-    `options` are `api_base`, `concurrency`, `max_cost`, `max_calls`, `price` and `timeout`.
+    Args:
+        folder: Where it was saved: a folder, or a .json file.
+        lm: The judge. By default, the model that it was fitted with.
+        allow_other_judge: Accept an `lm` that the weights were not fitted with.
+        batch: Score through the provider's batch API, at half price.
+        **model: `api_base`, `concurrency`, `max_cost`, `max_calls`, `price`, `timeout` and `reasoning_effort`.
+            A key is sent to an endpoint that the file names only if you give it as `api_base` too.
+
+    Returns:
+        A `LearnedMetric`.
+
+    Example:
+        steelyard.load("my-metric", max_cost=2)(input="Where is my parcel?", output="It comes on Monday.").score
     """
-    options["lm"] = lm
-    lm_options = LMOptions.take_from(options)
-    if options:
-        raise InputError(f"Unknown option {', '.join(options)}. help(steelyard.load) lists the options.")
-    data, report = storage.read(Path(folder).expanduser())
+    given: dict[str, Any] = {"lm": lm, "batch": batch, **model}
+    lm_options = LMOptions.take_from(given)
+    if given:
+        raise InputError(f"Unknown option {', '.join(given)}. help(steelyard.load) lists the options.")
+    data, report = storage.read(path := Path(folder).expanduser())
     metric = LearnedMetric(data, lm_options, allow_other_judge=allow_other_judge)
     metric.report = report
+    if edited := storage.edited_criteria(path, data):
+        metric.unapplied_edits = (
+            f"{edited} has edits that this metric does not use yet. Apply them with steelyard refit."
+        )
+        logger.warning(metric.unapplied_edits)
     return metric
 
 

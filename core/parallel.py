@@ -14,7 +14,8 @@ class ContextPool(ThreadPoolExecutor):
     """Each task runs in its caller's context, so that `dspy.context`, `track_usage` and callbacks reach it."""
 
     def submit(self, task: Callable[Arguments, T], /, *args: Arguments.args, **kwargs: Arguments.kwargs) -> Future[T]:
-        return super().submit(contextvars.copy_context().run, task, *args, **kwargs)
+        context = contextvars.copy_context()
+        return super().submit(lambda: context.run(task, *args, **kwargs))
 
 
 @contextmanager

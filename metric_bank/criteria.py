@@ -9,7 +9,7 @@ from typing import Any, Literal
 
 from steelyard.metric_bank.card import MetricCard, Need
 
-JudgeKind = Literal["single", "rubric", "example", "compiled", "library", "plain"]
+JudgeKind = Literal["single", "rubric", "example", "compiled", "library", "plain", "taught", "user"]
 
 _IMPLEMENTATIONS: dict[JudgeKind, str] = {
     "single": "An LM judge, written for this task, asks",
@@ -18,6 +18,8 @@ _IMPLEMENTATIONS: dict[JudgeKind, str] = {
     "compiled": "An LM judge whose prompt was compiled to predict the label asks",
     "library": "An LM judge asks",
     "plain": "An LM judge that is told only the task asks",
+    "taught": "An LM judge that is given guidelines and rated examples asks",
+    "user": "An LM judge asks",
 }
 
 
@@ -32,6 +34,13 @@ class Criterion:
     levels: tuple[str, ...] = ()  # a rubric, worst first
     needs: tuple[Need, ...] = ()
     output_only: bool = False
+    must_pass: bool = False
+    weight: float | None = None  # its share of the metric, where the owner has fixed it
+
+    @property
+    def is_overall(self) -> bool:
+        """Whether it rates the whole output, and not one quality of it."""
+        return self.kind in ("plain", "taught")
 
     @property
     def card(self) -> MetricCard:
@@ -62,6 +71,14 @@ OVERALL = Criterion(
     description="Overall quality, as the judge model sees it.",
     intended_use="The baseline that a learned metric should beat.",
     limitations="Reflects the model's taste, not the raters'.",
+)
+RATING = Criterion(
+    "rating",
+    "taught",
+    question="How highly would these raters rate the output?",
+    description="The raters' own score, as predicted by a judge that was taught from their ratings.",
+    intended_use="The start of the metric, which the other parts correct.",
+    limitations="It knows only the tastes that the rated examples reveal.",
 )
 
 

@@ -29,6 +29,7 @@ for command in (
     demo.demo,
     inspect.inspect,
     label.label,
+    learn.rubric,
     learn.learn,
     learn.refit,
     score.score,

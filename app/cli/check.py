@@ -41,7 +41,7 @@ def check(
     """Test the metric in DIR on edits of the outputs in DATA: worse ones, equal ones, and attempts to game it."""
     from steelyard.checking import Checker
     from steelyard.cli.learn import fit_and_save
-    from steelyard.optimizers.learning.refit import Refitter
+    from steelyard.learning import Refitter
     from steelyard.pages.robustness import robustness_text
     from steelyard.saved import load
 

@@ -50,13 +50,12 @@ def _counts(summary: "Summary") -> str:
 
 
 def _first_row(summary: "Summary") -> str:
-    from steelyard.programs.judging.items import render
-    from steelyard.programs.judging.judges import ITEM_CHARS
+    from steelyard.programs.judging.items import judged_item
 
     first = summary.first[0]
     titles = ("Side a of the first pair", "Side b") if summary.source.holds_pairs else ("The first row",)
     shown = [
-        f"\n{title}, as a judge sees it\n{render(row, ITEM_CHARS).text}"
+        f"\n{title}, as a judge sees it\n{judged_item(row).text}"
         for title, row in zip(titles, summary.first, strict=True)
     ]
     label = "" if first.label is None else f"{first.label:.4g}"

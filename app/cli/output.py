@@ -48,8 +48,14 @@ def emit(result: Mapping[str, Any], text: str, as_json: bool) -> None:
 def with_flags(text: str) -> str:
     """The library names an argument as `max_cost`. On the command line it is --max-cost."""
     context = click.get_current_context(silent=True)
-    flags = _flags(context.find_root().command) if context else {}
+    flags = _flags(context.find_root().command) | _running_flags(context) if context else {}
     return re.sub(r"`(\w+)`", lambda found: flags.get(found[1], found[0]), text)
+
+
+def _running_flags(context: click.Context) -> dict[str, str]:
+    """Two commands may give one argument different flags."""
+    running = context.invoked_subcommand and getattr(context.command, "commands", {}).get(context.invoked_subcommand)
+    return _flags(running or context.command)
 
 
 @functools.cache

@@ -6,6 +6,7 @@ import numpy as np
 from scipy import stats
 
 from steelyard.core.stats.arrays import Floats
+from steelyard.core.stats.intervals import student_margin
 from steelyard.core.stats.resampling import is_thumbs, renumbered, resampled_counts
 from steelyard.core.stats.shares import share
 from steelyard.optimizers.fusion.labels import Labels
@@ -30,11 +31,15 @@ def measure(
     counts, group_count = resampled_counts(groups, RESAMPLES, rng), int(groups.max()) + 1
     resampled = resampled_taus if has_ratings else _resampled_pair_taus
     tau, taus = measured_tau(held_out, known), resampled(scores, labels, counts)
-    baselines = {}
+
+    def somers(values: Floats) -> float | None:
+        return somers_d(values[rows], labels) if has_ratings else None
+
+    baselines, own_d = {}, somers(held_out)
     for name, rival in rivals.items():
         lead = tau - measured_tau(rival, known)
         margin = _margin(taus - resampled(rival[rows], labels, counts), group_count)
-        baselines[name] = Baseline(tau - lead, lead, max(lead - margin, -2.0), min(lead + margin, 2.0))
+        baselines[name] = Baseline(tau - lead, lead, max(lead - margin, -2.0), min(lead + margin, 2.0), somers(rival))
     margin, up, thumbs = _margin(taus, group_count), labels == labels.max(), has_ratings and is_thumbs(labels)
     if not has_ratings:  # either side could have come first
         scores, labels = np.concatenate([scores, -scores]), np.concatenate([labels, -labels])
@@ -52,6 +57,7 @@ def measure(
         baselines=baselines,
         unit="rows" if has_ratings else "pairs",
         pairs=_pair_agreement(held_out, known, lengths),
+        somers_d=own_d,
     )
 
 
@@ -93,6 +99,15 @@ def kendall_tau(scores: Floats, labels: Floats) -> float:
     return float(stats.kendalltau(scores, labels, method="asymptotic").statistic)
 
 
+def somers_d(scores: Floats, labels: Floats) -> float:
+    """Over the pairs whose labels differ. It is τ-b without the allowance that flatters a judge for its ties."""
+
+    def untied(values: Floats) -> float:
+        return float(len(values) ** 2 - (np.unique(values, return_counts=True)[1] ** 2).sum())
+
+    return kendall_tau(scores, labels) * float(np.sqrt(untied(scores) / max(untied(labels), 1)))
+
+
 def kendall_taus(scores: Floats, labels: Floats) -> Floats:
     """τ-b for each pair of columns. On few rows, comparing all pairs at once beats one scipy call a column."""
     if len(scores) > 300:
@@ -120,7 +135,7 @@ def resampled_taus(scores: Floats, labels: Floats, counts: Floats) -> Floats:
 def _margin(resampled: Floats, group_count: int) -> float:
     """Half a 95% interval. A bootstrap over few groups is too narrow, which Student's t and n/(n-1) correct."""
     standard_error = np.nanstd(resampled) * np.sqrt(group_count / (group_count - 1))
-    return float(stats.t.ppf(0.975, group_count - 1) * standard_error)
+    return float(student_margin(standard_error, group_count - 1))
 
 
 def _pearson(x: Floats, y: Floats) -> float:

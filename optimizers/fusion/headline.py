@@ -2,11 +2,12 @@
 
 import math
 from collections.abc import Sequence
+from typing import Literal
 
 import numpy as np
 
 from steelyard.core.stats.arrays import Floats
-from steelyard.programs.learned.evaluation import Agreement, CurvePoint
+from steelyard.programs.learned.evaluation import Agreement, CurvePoint, Evaluation
 
 BASELINE_TITLES = {
     "length": "length alone",
@@ -17,9 +18,45 @@ BASELINE_TITLES = {
 SCARCE = 20  # fewer thumbs of one kind than this, and they limit what can be learned
 FEW_GROUPS = 8
 WORTH_A_DOUBLING = 0.02
+ENOUGH_TO_TRUST, USEFUL_TAU = 30, 0.1  # labels, and the least that the interval of τ may allow
+UNCHECKED = "This metric is not checked against people: it was made with no labels. Rate some outputs, then refit it."
+
+Trust = Literal["trusted", "caution", "untrusted", "unchecked"]
 
 
-def headline(agreement: Agreement) -> str:
+def trust(evaluation: Evaluation) -> tuple[Trust, str]:
+    """How far a metric can be relied on, and why in a sentence."""
+    agreement, gaming = evaluation.agreement, evaluation.robustness
+    if agreement is None:
+        return "unchecked", "Not checked against people."
+    if not agreement.significant:
+        return "untrusted", "Do not rely on it: it is no better than chance."
+    if gaming and gaming.fooled_by:
+        return "caution", "It agrees with your labels, but it can be gamed. Do not optimise against it."
+    if agreement.n < ENOUGH_TO_TRUST:
+        return "caution", f"It looks promising, but {agreement.n} labels are too few to be sure. About 80 work well."
+    if agreement.low < USEFUL_TAU:
+        return "caution", "It beats chance, but its agreement may be too weak to be useful. Add labels."
+    if gaming is None or gaming.untested:
+        return "caution", "It agrees with your labels, but it has not been fully tested against gaming."
+    return "trusted", "You can rely on it for averages and comparisons."
+
+
+def against_plain_judge(agreement: Agreement) -> str:
+    """What the labels bought, beside asking the same model once."""
+    if (plain := agreement.baselines.get("plain_judge")) is None:
+        return ""
+    lead = f"{plain.lead:+.2f} (95% interval {plain.lead_low:+.2f} to {plain.lead_high:+.2f})"
+    if plain.lead < 0.005:
+        finding = "Your labels added nothing to it."
+    else:
+        finding = "Your labels made it better." if plain.lead_low > 0 else "That lead could be chance."
+    return f"The same judge with no labels gets τ {plain.tau:.2f}, so the metric's lead is {lead}. {finding}"
+
+
+def headline(agreement: Agreement | None) -> str:
+    if agreement is None:
+        return UNCHECKED
     tau = f"Kendall τ {agreement.tau:.2f} (95% interval {agreement.low:.2f} to {agreement.high:.2f})"
     figures = tau if agreement.auc is None else f"AUC {agreement.auc:.2f}, {tau}"
     if pairs := agreement.pairs:
@@ -27,7 +64,9 @@ def headline(agreement: Agreement) -> str:
         picks = f"the preferred side of {pairs.accuracy:.0%} ({pairs.low:.0%} to {pairs.high:.0%}) of {pairs.n} pairs"
     claim = "agrees with your labels" if agreement.significant else "is no better than chance"
     verdict = f"On {agreement.n} held-out {agreement.unit} the metric {claim}: {figures}, p = {agreement.p_value:.3f}."
-    return f"{verdict} It picks {picks}{longer}." if pairs else verdict
+    return " ".join(
+        filter(None, [verdict, f"It picks {picks}{longer}." if pairs else "", against_plain_judge(agreement)])
+    )
 
 
 def on_more_labels(curve: Sequence[CurvePoint], rater_tau: float | None, tau: float) -> str:
@@ -53,13 +92,19 @@ def cautions(agreement: Agreement, labels: Floats, *, has_judges: bool) -> list[
         )
     for name, baseline in agreement.baselines.items():
         figures = f"τ {agreement.tau:.2f} against {baseline.tau:.2f}"
+        if name == "plain_judge" and baseline.lead_high >= 0:
+            continue  # the headline has this comparison
         if name == "no_judges" and not has_judges:
             said.append("The LM judges added nothing worth their cost, so the metric uses none.")
         elif name == "no_judges" and baseline.lead < 0.005:
             said.append(f"The LM judges added nothing on held-out rows ({figures} without them).")
         elif baseline.lead < 0.005:
             said.append(f"The metric is no better than {BASELINE_TITLES[name]} ({figures}).")
-    unsure = [BASELINE_TITLES[n] for n, b in agreement.baselines.items() if b.lead >= 0.005 and b.lead_low <= 0]
+    unsure = [
+        BASELINE_TITLES[n]
+        for n, b in agreement.baselines.items()
+        if n != "plain_judge" and b.lead >= 0.005 and b.lead_low <= 0
+    ]
     if unsure and agreement.significant:
         said.append(f"There are too few labels to be sure of the metric's lead over {' or '.join(unsure)}.")
     if agreement.groups < FEW_GROUPS:

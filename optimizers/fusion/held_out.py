@@ -67,7 +67,10 @@ def cross_validate(folds: Sequence[Fold], targets: Floats, fit: Callable[[Fold],
     for fold in folds:
         composite = fold.z @ fit(fold)
         spread = composite[fold.train].std(axis=0)
+        if fold.candidates.anchor is not None:
+            # Folds share the anchor's scale, or pooling them would shuffle its order. No label is used.
+            composite, spread = composite - composite.mean(axis=0), composite.std(axis=0)
         scores[fold.test] += composite[fold.test] / np.where(spread > 0, spread, np.inf)
         training_r[fold.test] += correlation(composite[fold.train], targets[fold.train])
     repeats = sum(fold.test[0] for fold in folds)
-    return HeldOut(scores / repeats, training_r / repeats)
+    return HeldOut((scores / repeats).round(10), training_r / repeats)

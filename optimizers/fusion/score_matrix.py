@@ -1,6 +1,7 @@
 """The arguments of `fuse`, checked and turned into arrays."""
 
 from collections.abc import Collection, Hashable, Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -43,6 +44,7 @@ def read_candidates(
     guards: Collection[str],
     units: Mapping[str, Hashable],
     withheld: pd.DataFrame | None,
+    anchor: str | None = None,
 ) -> tuple[list[str], Candidates, list[str]]:
     """The usable columns' names, their scores, and warnings about the rest."""
     names = list(frame.columns)
@@ -71,7 +73,8 @@ def read_candidates(
     unit_ids = {unit: number for number, unit in enumerate(dict.fromkeys(units.values()))}
     unit = np.array([unit_ids[units[name]] if name in units else FREE for name in names])
     candidates = Candidates(values, hidden, np.isin(names, list(judges)), np.isin(names, list(guards)), unit)
-    return [name for name, ok in zip(names, usable, strict=True) if ok], candidates.columns(usable), warnings
+    names = [name for name, ok in zip(names, usable, strict=True) if ok]
+    return names, replace(candidates.columns(usable), anchor=names.index(anchor) if anchor in names else None), warnings
 
 
 def per_row(values: Any, frame: pd.DataFrame, name: str) -> np.ndarray:

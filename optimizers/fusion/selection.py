@@ -12,6 +12,7 @@ import numpy as np
 
 from steelyard.core.stats.arrays import Floats, Ints, Mask
 from steelyard.core.stats.resampling import assign_folds
+from steelyard.optimizers.fusion.anchored import anchored_weights, is_capable
 
 Rule = Literal["default", "paper", "best-single"]
 
@@ -29,6 +30,7 @@ class Candidates:
     is_guard: Mask  # per candidate: it detects gaming, from 0 to 1, and only hardening gives it a weight
     unit: Ints  # per candidate: the call or model that it needs, or FREE
     paper_keeps: int = PAPER_KEEPS
+    anchor: int | None = None  # the judge that the default fit starts from
 
     @classmethod
     def single(cls, column: Floats) -> "Candidates":
@@ -39,6 +41,7 @@ class Candidates:
         return replace(self, values=self.values[chosen], withheld=self.withheld[chosen])
 
     def columns(self, chosen: Mask) -> "Candidates":
+        """Some of the candidates, with no anchor."""
         facts = self.is_judge[chosen], self.is_guard[chosen], self.unit[chosen]
         return Candidates(self.values[:, chosen], self.withheld[:, chosen], *facts, self.paper_keeps)
 
@@ -71,6 +74,8 @@ class Scaler:
         scale = np.sqrt(np.ma.masked_array(squares, np.isnan(squares) | withheld).mean(axis=0).filled(0))
         scale[scale <= 1e-12 * np.abs(mean)] = np.inf  # a constant says nothing
         low, high = known.min(axis=0).filled(0), known.max(axis=0).filled(0)
+        if candidates.anchor is not None:  # a judge's scale means the same beyond the values that were seen
+            low, high = np.where(candidates.is_judge, -np.inf, low), np.where(candidates.is_judge, np.inf, high)
         scale[guard], low[guard], high[guard] = 1.0, 0.0, 1.0  # real rows seldom move a guard
         return cls(mean, scale, low, high, np.maximum((~withheld).mean(axis=0), 1 / len(withheld)))
 
@@ -91,7 +96,29 @@ def select(
         return _sign_rule(_largest(_covariances(z, labels), candidates.paper_keeps), candidates.is_judge)
     if rule == "best-single":
         return _largest(_allowed(z, labels, candidates), 1)
-    return all_weights(z, labels, candidates) * _worth_paying_for(z, labels, groups, candidates, most_calls)
+    weights, anchored = np.zeros((z.shape[1], labels.shape[1])), starts_from_anchor(z, labels, candidates, most_calls)
+    if anchored.any():
+        weights[:, anchored] = _from_anchor(z, labels[:, anchored], candidates, most_calls)
+    if len((others := labels[:, ~anchored]).T):
+        bought = _worth_paying_for(z, others, groups, candidates, most_calls)
+        weights[:, ~anchored] = all_weights(z, others, candidates) * bought
+    return weights
+
+
+def starts_from_anchor(z: Floats, labels: Floats, candidates: Candidates, most_calls: int | None) -> Mask:
+    """For each label column. A weak anchor is one candidate among the others."""
+    if candidates.anchor is None or most_calls == 0:
+        return np.zeros(labels.shape[1], dtype=bool)
+    return is_capable(z[:, candidates.anchor], labels)
+
+
+def _from_anchor(z: Floats, labels: Floats, candidates: Candidates, most_calls: int | None) -> Floats:
+    assert candidates.anchor is not None
+    is_judge, unit = candidates.is_judge, candidates.unit
+    alongside = is_judge & np.isin(unit, [FREE, unit[candidates.anchor]])
+    signs = np.where(candidates.is_guard, 0, np.where(is_judge, 1, -1))
+    extra_calls = None if most_calls is None else most_calls - 1
+    return anchored_weights(z, labels, candidates.anchor, alongside, signs, np.where(is_judge, unit, FREE), extra_calls)
 
 
 def all_weights(z: Floats, labels: Floats, candidates: Candidates) -> Floats:

@@ -1,36 +1,85 @@
-"""Step 4: fusing the score table, and putting the metric together."""
+"""Step 5: fusing the score table, and putting the metric together."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Literal
 
+import numpy as np
+from scipy.stats import rankdata
+
+from steelyard.core.lm.options import LMOptions
 from steelyard.core.lm.usage import Usage
-from steelyard.core.reading import ReadOptions
-from steelyard.core.rows import Row
 from steelyard.metric_bank import registry
-from steelyard.metric_bank.criteria import OVERALL
 from steelyard.optimizers.fusion.diagnostics import rater_agreement
 from steelyard.optimizers.fusion.fitting import Fusion, fuse
 from steelyard.optimizers.fusion.hardening import Probes
+from steelyard.optimizers.learning import owned
+from steelyard.optimizers.learning.labelled import Labelled, fingerprint
 from steelyard.optimizers.learning.plan import Run
+from steelyard.optimizers.learning.probing import make_probes
+from steelyard.optimizers.learning.safeguarding import safeguarded
 from steelyard.optimizers.learning.score_table import JudgeCall, ScoreTable
-from steelyard.optimizers.learning.splitting import fingerprint
+from steelyard.programs.judging.judges import Panel
+from steelyard.programs.judging.scoring import AnyJudge
 from steelyard.programs.learned.evaluation import Evaluation
+from steelyard.programs.learned.metric import LearnedMetric
 from steelyard.programs.learned.storage import MetricData
+from steelyard.programs.learned.teaching import Teaching
+
+CLEARLY_WORSE = 2.0  # standard errors by which the taught judge must trail the plain one to give way to it
 
 
 @dataclass(frozen=True)
-class Labelled:
-    rows: Sequence[Row]
-    kind: Literal["numeric", "thumbs", "pairs"]
-    mapping: ReadOptions
+class Scored:
+    """One metric's candidates: the calls that would score a new row, and the labelled rows' held-out scores."""
+
+    labelled: Labelled
+    calls: Sequence[JudgeCall]
+    table: ScoreTable
+    teaching: Teaching | None = None  # None if no judge was taught
 
 
-def fuse_table(run: Run, table: ScoreTable, probes: Probes | None = None) -> Fusion:
-    values = table.values()
-    plain = values.get(OVERALL.name)
-    if run.settings.paper:
-        values = values.drop(columns=OVERALL.name, errors="ignore")
+def fitted_metric(run: Run, scored: Scored, options: LMOptions) -> LearnedMetric:
+    """Fuse the candidates, guard the result against gaming, and measure it."""
+    run = replace(run, notes=[*scored.labelled.notes, *run.notes], warnings=list(run.warnings))
+    scored = replace(scored, table=_usable(run, scored))
+    rows, options = scored.table.rows, replace(options, lm=run.judge)
+    fusion = fuse_table(run, scored)
+    if run.settings.harden:
+        fusion = fuse_table(run, scored, make_probes(run, scored.calls, scored.table, fusion.weights))
+    scores = [scored.table.row(place) for place in range(len(rows))]
+    fitted = LearnedMetric(_assembled(run, scored, fusion), options, scheduler=run.scheduler)
+    data = safeguarded(run, fitted, rows, scores)
+
+    counts = [name for name in data.bank if data.cards[name].cost == "free" and name not in run.settings.metrics]
+    if fusion.anchored and counts and data.evaluation.robustness and data.evaluation.robustness.fooled_by:
+        run.notes.append(
+            f"{', '.join(counts)} fitted the labels, but let the metric be gamed, so only judges are used."
+        )
+        return fitted_metric(replace(run, settings=replace(run.settings, judges_only=True)), scored, options)
+
+    # The metric keeps this run's judge, already loaded, with caps that start afresh.
+    metric = LearnedMetric(data, options)
+    metric.learned_from = [
+        (row, metric.guard(row, metric.result(row.id, each))) for row, each in zip(rows, scores, strict=True)
+    ]
+    evaluation = replace(
+        data.evaluation,
+        usage=replace(run.scheduler.usage),
+        per_1000_rows=fitted.price_of(rows).scaled(1000 / len(rows)),
+        owned=owned.findings(run, metric),
+        check_failures=owned.well_rated_failures(metric),
+    )
+    metric.data = replace(data, evaluation=evaluation)
+    return metric
+
+
+def fuse_table(run: Run, scored: Scored, probes: Probes | None = None) -> Fusion:
+    table, plain_name = scored.table, scored.labelled.plain.name
+    values, anchor = table.values(), _anchor(scored)
+    plain = values.get(plain_name)
+    # Beside a taught judge, the plain one would cost a second call to say much the same.
+    if run.settings.paper or anchor not in (None, plain_name):
+        values = values.drop(columns=plain_name, errors="ignore")
     length = registry.prepare("Length", table.rows)[0].score(table.rows)
     return fuse(
         values,
@@ -39,6 +88,9 @@ def fuse_table(run: Run, table: ScoreTable, probes: Probes | None = None) -> Fus
         [name for name in table.judges() if name in values],
         run.settings.recipe,
         run.settings.seed,
+        anchor=anchor,
+        judges_only=run.settings.judges_only,
+        shares={criterion.name: criterion.weight for criterion in run.owner.criteria},
         pairs=[row.pair or None for row in table.rows],
         sampled=[not row.chosen for row in table.rows],
         max_calls_per_row=run.settings.max_calls_per_row,
@@ -51,17 +103,34 @@ def fuse_table(run: Run, table: ScoreTable, probes: Probes | None = None) -> Fus
     )
 
 
-def assemble(
-    run: Run, labelled: Labelled, seats: Sequence[JudgeCall], table: ScoreTable, fusion: Fusion, usage: Usage
-) -> MetricData:
-    kept: Mapping[str, float] = fusion.weights
+def _anchor(scored: Scored) -> str | None:
+    names = (scored.labelled.rating.name, scored.labelled.plain.name) if scored.teaching else ()
+    return next((name for name in names if name in scored.table.cells), None)
+
+
+def _usable(run: Run, scored: Scored) -> ScoreTable:
+    """The table without the criteria that the owner removed, and without a judge that teaching clearly made worse."""
+    table, (taught, plain) = scored.table, (scored.labelled.rating.name, scored.labelled.plain.name)
+    left_out = set(run.teaching.removed)
+    if {taught, plain} <= table.cells.keys():
+        ranks = [rankdata(table.values()[name].fillna(0.5)) for name in (taught, plain)]
+        x, y, labels = (
+            (each - each.mean()) / (each.std() or 1.0) for each in (*ranks, rankdata([r.label for r in table.rows]))
+        )
+        loss = (y - x) * labels
+        if loss.mean() > CLEARLY_WORSE * max(loss.std() / np.sqrt(len(loss)), 0.03):
+            run.warnings.append("Teaching made the judge worse on held-out rows, so the plain judge is used instead.")
+            left_out.add(taught)
+    return table.only(table.cells.keys() - left_out)
+
+
+def _assembled(run: Run, scored: Scored, fusion: Fusion) -> MetricData:
+    labelled, table, kept = scored.labelled, scored.table, fusion.weights
     held_out = zip(table.rows, fusion.held_out["score"], strict=True)
     rated = [row for row in labelled.rows if not row.pair]
     labels = [row.label or 0.0 for row in rated or labelled.rows]
-    seats = [seat for seat in seats if any(name in kept for name in seat.panel.names)]
-    for seat in seats:
-        taught_by = {fingerprint(row) for row in labelled.rows if row.group in seat.barred}
-        seat.panel.taught_by = sorted({*seat.panel.taught_by, *taught_by})
+    if scored.teaching and not fusion.anchored and run.settings.max_calls_per_row != 0:
+        run.notes.append("The judge agrees too little with the labels to start from, so all candidates were weighed.")
     evaluation = Evaluation(
         recipe=run.settings.recipe,
         seed=run.settings.seed,
@@ -75,23 +144,37 @@ def assemble(
         ],
         correlations=fusion.correlations,
         dropped=run.dropped,
-        warnings=list(dict.fromkeys([*fusion.warnings, *run.warnings])),
-        notes=list(dict.fromkeys(run.notes)),
-        usage=usage,
+        warnings=list(dict.fromkeys([*fusion.warnings, *run.warnings, *owned.constant_metrics(run, table)])),
+        notes=list(dict.fromkeys([*run.notes, *run.scheduler.notes])),
+        usage=Usage(),
         frontier=fusion.frontier,
         learning_curve=fusion.learning_curve,
         chosen=fusion.chosen,
         rater_tau=rater_agreement([row.ratings for row in rated], run.settings.seed),
         tau_unhardened=fusion.tau_unhardened,
+        raters=labelled.raters,
     )
     return MetricData(
         task=run.task,
         weights=replace(fusion.model, label_range=(min(labels), max(labels))),
-        panels=[seat.panel for seat in seats],
+        panels=[_saved(call, scored, set(kept)) for call in scored.calls if kept.keys() & call.panel.names],
         bank={name: state for name, state in table.states.items() if name in kept},
         cards={name: table.cards[name] for name in kept},
         judge_model=run.judge.info.name if run.judge else None,
         judge_endpoint=run.judge.info.endpoint if run.judge else None,
         mapping=labelled.mapping,
         evaluation=evaluation,
+        rules=run.owner.rules,
+        teaching=scored.teaching,
+        reasoning_effort=run.scheduler.reasoning_effort,
     )
+
+
+def _saved(call: JudgeCall, scored: Scored, kept: set[str]) -> AnyJudge:
+    panel = call.panel
+    # A taught judge gives its rating first, so criteria after it can go without changing that rating.
+    if scored.teaching and isinstance(panel, Panel):
+        panel = panel.asking([each for each in panel.criteria if each.name in kept or each == scored.labelled.rating])
+    taught_by = {fingerprint(row) for row in scored.labelled.rows if row.group in call.barred}
+    panel.taught_by = sorted({*panel.taught_by, *taught_by})
+    return panel

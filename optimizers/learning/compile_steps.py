@@ -12,22 +12,28 @@ import numpy as np
 from steelyard.core.lm.scheduled import ScheduledLM
 from steelyard.core.rows import Row
 from steelyard.metric_bank import registry
-from steelyard.metric_bank.criteria import OVERALL
+from steelyard.metric_bank.criteria import OVERALL, RATING
+from steelyard.metric_bank.protocol import Score
 from steelyard.optimizers.compile.search import Compiled, Grade, compile_program
 from steelyard.optimizers.fusion.agreement import kendall_tau
-from steelyard.optimizers.learning.paper_judges import Teaching
+from steelyard.optimizers.learning import examples as rated_examples
+from steelyard.optimizers.learning.labelled import judged_text
+from steelyard.optimizers.learning.paper_judges import RatedRows
 from steelyard.optimizers.learning.splitting import split_rows
 from steelyard.programs.judging.items import render
-from steelyard.programs.judging.judges import EXAMPLE_CHARS, Rater
+from steelyard.programs.judging.judges import EXAMPLE_CHARS, Judge, Rater
+from steelyard.programs.judging.label_scale import LabelScale
 from steelyard.programs.judging.modes import arrange, find_mode
 from steelyard.programs.judging.prompts import Mode
 from steelyard.programs.judging.scoring import score_rows
-from steelyard.programs.proposing.proposers import Proposer, Reviser, RubricProposer, listing
-from steelyard.programs.proposing.rated_examples import contrasts_and_ends
+from steelyard.programs.proposing.proposers import Drafter, Proposer, RubricProposer
+from steelyard.programs.proposing.rated_examples import contrasts_and_ends, unrated
 from steelyard.programs.proposing.selector import Selector
+from steelyard.programs.proposing.teacher import Teacher
 
 CRITERIA, PICKS = 4, 4
 RATED_PER_TASK = 4
+TEACHER_TOKENS = 4000
 
 
 @dataclass(frozen=True)
@@ -43,9 +49,9 @@ def compile_steps(
     first = next(iter(tasks.values()))
     with lm.scheduler:
         mode = find_mode(lm, first.task, first.rows)
-    lessons = {name: split_rows(each.rows, 0) for name, each in tasks.items()}
+    splits = {name: split_rows(each.rows, 0) for name, each in tasks.items()}
     checked = {}
-    for name, plan in lessons.items():
+    for name, plan in splits.items():
         taught = {row.group for row in plan.teaching[0]}
         others = [row for row in plan.fitted if row.group not in taught]
         checked[name] = random.Random(0).sample(others, min(checked_rows, len(others)))
@@ -57,13 +63,15 @@ def compile_steps(
         return compile_program(program, examples, [name for name, *_ in inputs], grade, lm=lm, **search)
 
     results = {}
-    for key, proposer in (("proposer", Proposer()), ("rubric_proposer", RubricProposer()), ("reviser", Reviser())):
-        shown = {"in_use": listing([OVERALL] if key == "reviser" else []), "count": CRITERIA}
+    for key, proposer in (("proposer", Proposer()), ("rubric_proposer", RubricProposer()), ("drafter", Drafter())):
+        show, shown = unrated if key == "drafter" else contrasts_and_ends, {"in_use": "none", "count": CRITERIA}
         inputs = [
-            (name, {"task": each.task, "examples": contrasts_and_ends(lessons[name].teaching[0]), **shown}, None)
+            (name, {"task": each.task, "examples": show(splits[name].teaching[0]), **shown}, None)
             for name, each in tasks.items()
         ]
         results[key] = compiled(proposer, inputs, _criteria_grade(proposer, checked, mode, lm))
+    teaching = [(name, *_teaching(each, splits[name].teaching[0])) for name, each in tasks.items()]
+    results["teacher"] = compiled(Teacher(), teaching, _guidelines_grade(checked, mode, lm))
     results["selector"] = compiled(Selector(), [(name, *_picking(each)) for name, each in tasks.items()], _picks_grade)
     ratings = [(name, *rating) for name, each in tasks.items() for rating in _ratings(each)]
     results["rater"] = compiled(Rater(mode), ratings, _rating_grade)
@@ -86,6 +94,26 @@ def _criteria_grade(proposer: Proposer, checked: Mapping[str, Sequence[Row]], mo
     return grade
 
 
+def _teaching(labelled: LabelledTask, rows: Sequence[Row]) -> tuple[dict[str, Any], LabelScale]:
+    scale, unjudged = (
+        LabelScale.of(row.label or 0.0 for row in labelled.rows),
+        dict.fromkeys(map(judged_text, rows), Score(None)),
+    )
+    shown = rated_examples.for_teacher(rows, unjudged, scale, TEACHER_TOKENS)
+    return {"task": labelled.task, "scale": scale.describe(), "examples": shown}, scale
+
+
+def _guidelines_grade(checked: Mapping[str, Sequence[Row]], mode: Mode, lm: ScheduledLM) -> Grade:
+    def grade(gold: dspy.Example, written: dspy.Prediction) -> tuple[float, str]:
+        judge, rows = Judge(gold.task, RATING, mode, guidelines=written.guidelines), checked[gold.source]
+        judge.scale = gold.answer
+        values = [verdict.scores[RATING.name].value for verdict in score_rows(rows, [judge], [], lm)]
+        tau = _tau(np.array(values, dtype=float), rows)
+        return (1 + tau) / 2, f"A judge with these guidelines agrees with the raters of other outputs at τ {tau:+.2f}."
+
+    return grade
+
+
 def _picking(labelled: LabelledTask) -> tuple[dict[str, Any], dict[str, float]]:
     cards = [card for card in registry.shortlist(labelled.rows, download_budget_mb=0)[0] if card.cost == "free"]
     strengths = {}
@@ -104,7 +132,7 @@ def _picks_grade(gold: dspy.Example, picked: dspy.Prediction) -> tuple[float, st
 
 
 def _ratings(labelled: LabelledTask) -> list[tuple[dict[str, Any], float]]:
-    teaching = Teaching.of(labelled.rows, 0)
+    teaching = RatedRows.of(labelled.rows, 0)
     return [
         ({"task": labelled.task, "item": render(row, EXAMPLE_CHARS, cut_output=True).text}, teaching.share(row))
         for row in teaching.across_fifths(RATED_PER_TASK, random.Random(0))

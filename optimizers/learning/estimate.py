@@ -1,108 +1,171 @@
 """What learning would spend, from the real prompts with stand-ins for what the proposer has yet to write."""
 
+import functools
 from collections.abc import Sequence
 from dataclasses import replace
-from itertools import cycle
+from itertools import cycle, islice
 
 from steelyard.core.lm.backend import estimate_tokens
 from steelyard.core.lm.usage import Usage
 from steelyard.core.rows import Row
 from steelyard.metric_bank.criteria import Criterion, library
+from steelyard.metric_bank.protocol import Score
 from steelyard.optimizers.evaluation import robustness
-from steelyard.optimizers.learning import paper_judges, probing, refine
-from steelyard.optimizers.learning.generate import Generated
-from steelyard.optimizers.learning.plan import RUBRIC_JUDGES, SINGLE_JUDGES, Run
-from steelyard.optimizers.learning.retrieve import PAPER_RANKED, PICKED, PICKED_ALONE, RANKED
+from steelyard.optimizers.learning import examples, paper, paper_judges, retrieve, teach
+from steelyard.optimizers.learning.generate import DRAFTED
+from steelyard.optimizers.learning.labelled import Labelled, judged_text
+from steelyard.optimizers.learning.learner import all_rows, plain_calls
+from steelyard.optimizers.learning.plan import Run
+from steelyard.optimizers.learning.probing import probe_positions
+from steelyard.optimizers.learning.refit import Refit
+from steelyard.optimizers.learning.rubric import rubric_panels
 from steelyard.optimizers.learning.score_table import JudgeCall
 from steelyard.programs.edits.probes import probed
-from steelyard.programs.judging.judges import Judge, Panel
-from steelyard.programs.judging.prompts import Mode
-from steelyard.programs.proposing.rated_examples import best_and_worst
+from steelyard.programs.judging.faithfulness import Faithfulness
+from steelyard.programs.judging.judges import Judge
+from steelyard.programs.judging.scoring import AnyJudge
+from steelyard.programs.proposing.rated_examples import best_and_worst, unrated
 
-_INSTRUCTION_TOKENS = 250
-_CARD_TOKENS = 110
-_SEPARATE_JUDGES_KEPT = 4
+_INSTRUCTION_TOKENS, _CARD_TOKENS = 300, 110
 _TOKENS_PER_CRITERION, _TOKENS_PER_RUBRIC = 75, 150
+_SEPARATE_JUDGES_KEPT, _CRITERIA_KEPT = 4, 4
 _LEVEL = "The output shows this quality to about this degree."
+_GUIDELINES = ["The raters take about one point off when an output has this fault, and more when it has several."] * 8
+_FINDING = Score(0.5, "The output has a fault of this kind, which the judge describes in about this many words.")
 # Distinct prompts that MIPROv2 evaluates, calls that bootstrap its examples, and calls that write instructions.
-_MIPRO = {"default": (4, 5, 5), "paper": (9, 25, 11)}
+_MIPRO_PROMPTS, _MIPRO_BOOTSTRAPS, _MIPRO_PROPOSALS = 9, 25, 11
 
 
-def stand_ins(run: Run, rows: Sequence[Row], mode: Mode, taken: set[str], usage: Usage) -> Generated:
-    """Judges as large as those that `generate` would make from `rows`. Its cost is added to `usage`."""
-    assert run.writer and run.judge
-    models = cycle(library())
-    criteria = [replace(next(models), output_only=False) for _ in range(SINGLE_JUDGES)]
-    shown = _INSTRUCTION_TOKENS + estimate_tokens(run.task + best_and_worst(rows))
-    usage.add(Usage.of_call(shown, SINGLE_JUDGES * _TOKENS_PER_CRITERION, run.writer.info.price))
-    fitted = []
-    if not run.yes_no_judge:
-        criteria += [replace(next(models), levels=(_LEVEL,) * 5) for _ in range(RUBRIC_JUDGES)]
-        usage.add(Usage.of_call(shown, RUBRIC_JUDGES * _TOKENS_PER_RUBRIC, run.writer.info.price))
-        fitted = _fitted_stand_ins(run, rows, mode, usage)
-    if run.refinement_rounds and (refining := refine.refining_rows(rows, run.settings.seed)):
-        changes, rounds = criteria[: refine.CHANGES_PER_ROUND], run.refinement_rounds
-        usage.add(Usage.of_call(shown, len(changes) * _TOKENS_PER_CRITERION, run.writer.info.price, rounds))
-        for some, times in ((criteria, 1), (changes, rounds)):
-            for panel in run.arrange(some, mode):
-                usage.add(judging(run, panel, refining, times))
-    return Generated(frozenset(row.group for row in rows), [each.named_apart(taken) for each in criteria], fitted)
+def of_learning(run: Run, aspects: Sequence[Labelled]) -> Usage:
+    if run.judge is None:
+        return Usage()
+    if run.settings.paper:
+        return _total(*(_of_paper(run, each.rows) for each in aspects))
+    rows = all_rows(aspects)
+    usage, criteria = _of_criteria(run, rows, retrieving=True)
+    return _total(usage, _of_teaching(run, aspects, criteria))
 
 
-def retrieved_stand_ins(run: Run, judges: list[Generated], usage: Usage) -> list[Generated]:
-    """For a judge that takes a fixed number of general criteria, so that no ranking is needed."""
-    general: Sequence[Criterion] = library()[-(PICKED if judges else PICKED_ALONE) :]
-    if run.writer:
-        cards = PAPER_RANKED // 2 if run.settings.paper else RANKED
-        usage.add(Usage.of_call(_INSTRUCTION_TOKENS + cards * _CARD_TOKENS, 60, run.writer.info.price))
-    if not judges:
-        return [Generated(criteria=list(general))]
-    judges[0].criteria += [] if run.settings.paper else general
-    return judges
+def of_refit(refit: Refit) -> Usage:
+    if refit.run.judge is None:
+        return Usage()
+    if refit.teaches:
+        return _of_teaching(refit.run, [refit.labelled], refit.run.teaching.asked)
+    return _of_calls(refit.run, *refit.saved_calls())
 
 
-def seated(run: Run, seats: Sequence[JudgeCall], rows: Sequence[Row]) -> Usage:
-    """Filling the score table."""
-    usage = Usage()
-    for seat in seats:
-        usage.add(judging(run, seat.panel, [row for row in rows if row.group not in seat.barred]))
-    return usage
+def of_rubric(run: Run, rows: Sequence[Row], *, draft: bool) -> Usage:
+    usage, criteria = _of_criteria(run, rows, retrieving=False) if draft else (Usage(), list(run.owner.criteria))
+    return _total(usage, _of_checking(run, rubric_panels(run, criteria), rows), _written(run, _INSTRUCTION_TOKENS, 60))
 
 
-def afterwards(run: Run, seats: Sequence[JudgeCall], rows: Sequence[Row]) -> Usage:
-    """Hardening and the robustness check, if the fit keeps as many calls as it usually does."""
-    panels = sorted((seat.panel for seat in seats), key=lambda panel: -len(panel.criteria))
-    panels = panels[: _SEPARATE_JUDGES_KEPT if panels and len(panels[0].criteria) == 1 else 1]
-    checked = robustness.sample(rows, run.check_rows(with_judges=bool(panels)), run.settings.seed)
+def _of_criteria(run: Run, rows: Sequence[Row], *, retrieving: bool) -> tuple[Usage, list[Criterion]]:
+    own, count = list(run.owner.criteria), retrieve.CANDIDATE_CRITERIA if retrieving else DRAFTED
+    usage = _written(run, estimate_tokens(run.task + unrated(rows)), max(DRAFTED - len(own), 0) * _TOKENS_PER_CRITERION)
+    if retrieving:
+        usage.add(_written(run, retrieve.RANKED * _CARD_TOKENS, 20))
+    return usage, retrieve.within_token_budget(run, [*own, *_stand_ins(max(count - len(own), 0))], rows)
+
+
+def _of_teaching(run: Run, aspects: Sequence[Labelled], criteria: Sequence[Criterion]) -> Usage:
+    rows = all_rows(aspects)
+    calls = [*plain_calls(run, aspects), *([JudgeCall(Faithfulness())] if retrieve.checks_claims(run, rows) else [])]
+    if not run.teachable:
+        return _of_calls(run, [*calls, *map(JudgeCall, run.arrange(criteria))], rows)
+    usage, findings = _judging(run, calls, rows), dict.fromkeys(map(judged_text, rows), _FINDING)
+    for groups in (*teach.held_out_groups(rows, run.settings.seed), frozenset[str]()):
+        lessons = [replace(each, rows=[row for row in each.rows if row.group not in groups]) for each in aspects]
+        judges = [teach.untaught(run, each) for each in aspects]
+        for judge, lesson in zip(judges, lessons, strict=True):
+            shown = examples.for_teacher(lesson.rows, findings, lesson.scale, run.teacher_tokens) if lesson.rows else ""
+            usage.add(_written(run, estimate_tokens(shown), estimate_tokens(" ".join(_GUIDELINES))))
+            judge.guidelines = _GUIDELINES
+            if run.settings.compiler:
+                compared = _judging(run, [JudgeCall(judge)], lesson.rows[: teach.MOST_TO_COMPARE])
+                usage.add(
+                    _total(compared.scaled(teach.COMPILE_ROUNDS), _written(run, 1500, 200).scaled(teach.COMPILE_ROUNDS))
+                )
+        panel = teach.together(judges, lessons, run.example_tokens)
+        held_out = [row for row in rows if row.group in groups]
+        usage.add(_judging(run, [*map(JudgeCall, run.with_criteria(panel, criteria))], held_out))
+    saved = run.with_criteria(panel, criteria[:_CRITERIA_KEPT])[:_SEPARATE_JUDGES_KEPT]
+    return _total(usage, _of_checking(run, saved, rows).scaled(len(aspects)))
+
+
+def _of_paper(run: Run, rows: Sequence[Row]) -> Usage:
+    split, usage, judges = paper.plan_split(run, rows), Usage(), []
+    for number, teaching in enumerate(split.teaching):
+        shown, each = (
+            estimate_tokens(run.task + best_and_worst(teaching)),
+            paper.Generated(frozenset(r.group for r in teaching)),
+        )
+        each.criteria = _stand_ins(paper.SINGLE_JUDGES, f"single{number}")
+        usage.add(_written(run, shown, paper.SINGLE_JUDGES * _TOKENS_PER_CRITERION))
+        if not run.yes_no_judge:
+            each.criteria += [
+                replace(one, levels=(_LEVEL,) * 5) for one in _stand_ins(paper.RUBRIC_JUDGES, f"rubric{number}")
+            ]
+            usage.add(_written(run, shown, paper.RUBRIC_JUDGES * _TOKENS_PER_RUBRIC))
+            each.fitted = _paper_judges(run, teaching, usage)
+        judges.append(each)
+    usage.add(_written(run, paper.RANKED // 2 * _CARD_TOKENS, 60))
+    judges = judges or [
+        paper.Generated(criteria=retrieve.within_token_budget(run, _stand_ins(paper.GENERAL_JUDGES), rows))
+    ]
+    return _total(usage, _of_calls(run, paper.judge_calls(run, judges), split.fitted))
+
+
+def _paper_judges(run: Run, rows: Sequence[Row], usage: Usage) -> list[Judge]:
+    rated = paper_judges.RatedRows.of(rows, run.settings.seed)
+    if len(rated.check) < 2:
+        return []
+    by_example, compiled, *_ = paper_judges.example_judges(run, paper_judges.EXAMPLE_JUDGE, rated)
+    compiled.rate.demos = compiled.rate.demos[:3]
+    usage.add(_judging(run, [JudgeCall(by_example)], rated.check).scaled(paper_judges.EXAMPLE_SETS))
+    usage.add(
+        _judging(run, [JudgeCall(compiled)], rated.check).scaled(_MIPRO_PROMPTS + _MIPRO_BOOTSTRAPS / len(rated.check))
+    )
+    usage.add(_written(run, 2 * compiled.estimate(rows[0])[0] - _INSTRUCTION_TOKENS, 100).scaled(_MIPRO_PROPOSALS))
+    return [by_example, compiled]
+
+
+def _of_calls(run: Run, calls: Sequence[JudgeCall], rows: Sequence[Row]) -> Usage:
+    """Filling the score table, then checking a metric that keeps as many calls as one usually does."""
+    panels = sorted((call.panel for call in calls), key=lambda panel: -len(panel.criteria))
+    kept = panels[: _SEPARATE_JUDGES_KEPT if len(panels[0].criteria) == 1 else 1]
+    return _total(_judging(run, calls, rows), _of_checking(run, kept, rows))
+
+
+def _of_checking(run: Run, panels: Sequence[AnyJudge], rows: Sequence[Row]) -> Usage:
+    checked = robustness.sample(rows, run.check_rows(with_judges=True), run.settings.seed)
     usage, variants = robustness.estimate_edits(checked, run.writer if checked else None)
     if run.settings.harden:
-        places = probing.probe_positions(rows, bool(panels), run.settings.seed)
+        places = probe_positions(rows, True, run.settings.seed)
         variants += [probe for place in places for probe in probed(rows[place], "hardening", 0).values()]
-    for panel in panels:
-        usage.add(judging(run, panel, variants))
-    return usage
+    # A row stands in for its own edits, which are each a call of their own.
+    distinct = [replace(row, context=f"{row.context}{number}") for number, row in enumerate(variants)]
+    return _total(usage, _judging(run, [*map(JudgeCall, panels)], distinct))
 
 
-def judging(run: Run, panel: Panel, rows: Sequence[Row], times: float = 1) -> Usage:
-    """Scoring `rows` with `panel`, `times` over."""
+def _judging(run: Run, calls: Sequence[JudgeCall], rows: Sequence[Row]) -> Usage:
     assert run.judge
-    if not rows:
+    jobs = ((call.panel, row) for call in calls for row in rows if row.group not in call.barred)
+    return run.judge.estimate((functools.partial(panel.judge, row), panel.estimate(row)[1]) for panel, row in jobs)
+
+
+def _written(run: Run, shown_tokens: int, reply_tokens: int) -> Usage:
+    if not (run.writer and reply_tokens):
         return Usage()
-    prompt, completion = (sum(tokens) // len(rows) for tokens in zip(*map(panel.estimate, rows), strict=True))
-    return Usage.of_call(prompt, completion, run.judge.info.price, round(times * len(rows)))
+    return Usage.of_call(_INSTRUCTION_TOKENS + shown_tokens, reply_tokens, run.writer.info.price)
 
 
-def _fitted_stand_ins(run: Run, rows: Sequence[Row], mode: Mode, usage: Usage) -> list[Judge]:
-    assert run.writer
-    seed, paper = run.settings.seed, run.settings.paper
-    teaching = paper_judges.Teaching.of(rows, seed)
-    if len(teaching.check) < 2:
-        return []
-    by_example, compiled, *_ = paper_judges.example_judges(run.task, "stand_in", mode, teaching, seed, paper=paper)
-    rounds = paper_judges.EXAMPLE_SETS if paper else (paper_judges.EXAMPLE_SETS + paper_judges.FINALISTS) / 2
-    usage.add(judging(run, by_example, teaching.check, rounds))
-    compiled.rate.demos = compiled.rate.demos[: 3 if paper else 1]
-    prompts, bootstrapping, writing = _MIPRO[run.settings.recipe]
-    usage.add(judging(run, compiled, teaching.check, prompts + bootstrapping / len(teaching.check)))
-    usage.add(Usage.of_call(2 * compiled.estimate(rows[0])[0], 100, run.writer.info.price, writing))
-    return [by_example, compiled]
+def _stand_ins(count: int, prefix: str = "criterion") -> list[Criterion]:
+    models = enumerate(islice(cycle(library()), count))
+    return [replace(each, name=f"{prefix}_{number}", output_only=False) for number, each in models]
+
+
+def _total(*parts: Usage) -> Usage:
+    total = Usage()
+    for part in parts:
+        total.add(part)
+    return total

@@ -1,31 +1,31 @@
-"""The two judges that are fitted to labels directly: one by choosing examples, one by MIPROv2 or GEPA."""
+"""The paper's two judges that are fitted to labels directly: one by choosing examples, one by MIPROv2 or GEPA."""
 
+import functools
 import random
 from collections.abc import Sequence
+from concurrent.futures import Executor
 from dataclasses import dataclass, replace
 from itertools import chain, zip_longest
 from typing import Any
 
 import dspy
+from dspy.utils.exceptions import AdapterParseError
 
+from steelyard.core.lm.failures import CallFailed
 from steelyard.core.lm.scheduled import ScheduledLM
 from steelyard.core.rows import Row
-from steelyard.metric_bank.criteria import OVERALL
-from steelyard.optimizers.compile.failures import quiet_optimizer
-from steelyard.optimizers.compile.search import search_prompts
-from steelyard.programs.adapters import OptimizerAdapter
+from steelyard.metric_bank.criteria import OVERALL, Criterion
+from steelyard.optimizers.compile.failures import MostlyFailed
+from steelyard.optimizers.compile.search import OPTIMIZERS, search_prompts
+from steelyard.optimizers.learning.plan import Run
 from steelyard.programs.judging.items import inert, render
 from steelyard.programs.judging.judges import EXAMPLE_CHARS, Judge
-from steelyard.programs.judging.prompts import Mode
 from steelyard.programs.judging.scoring import score_rows
 
 EXAMPLE_SETS = 5
-FINALISTS = 2
 FIFTHS = 5
 MOST_TEACHING_ROWS = 24
-MIPRO_CANDIDATES = 3
-MIPRO_TRIALS = 4
-MIPRO_DEMOS = 2
+MIPRO_DEMOS = 4
 GEPA_ROUNDS = 5
 
 EXAMPLE_JUDGE = replace(
@@ -49,7 +49,7 @@ COMPILED_JUDGE = replace(
 
 
 @dataclass(frozen=True)
-class Teaching:
+class RatedRows:
     """Rows to draw examples from, and other rows on which to compare the results."""
 
     pool: Sequence[Row]
@@ -57,7 +57,7 @@ class Teaching:
     label_range: tuple[float, float]
 
     @classmethod
-    def of(cls, rows: Sequence[Row], seed: int) -> "Teaching":
+    def of(cls, rows: Sequence[Row], seed: int) -> "RatedRows":
         labels = [row.label or 0.0 for row in rows]
         teaching = cls(rows, (), (min(labels), max(labels)))
         spread = teaching.across_fifths(MOST_TEACHING_ROWS, random.Random(seed))
@@ -84,78 +84,65 @@ class Teaching:
         return dspy.Example(item=item, scores={name: round(self.share(row), 3)}).with_inputs("item")
 
 
-def example_judges(task: str, name: str, mode: Mode, teaching: Teaching, seed: int, *, paper: bool) -> list[Judge]:
+def fit_judges(run: Run, pool: Executor, rows: Sequence[Row], taken: set[str]) -> list[Judge]:
+    """The example judge and the compiled judge, as far as the rows and the proposer allow."""
+    assert run.judge
+    rated = RatedRows.of(rows, run.settings.seed)
+    if len(rated.check) < 2:
+        run.notes.append("Too few rows could teach for an example judge or a compiled judge.")
+        return []
+    choosing = pool.submit(_closest, example_judges(run, EXAMPLE_JUDGE.named_apart(taken), rated), rated, run.judge)
+    student = Judge(run.task, COMPILED_JUDGE.named_apart(taken), run.mode, prompt_version=run.prompt_version)
+    if not run.hosted_judge:
+        choosing.result()  # taking turns keeps a local model's cached prefix useful
+    try:
+        compiled = [_compiled(run, student, rated)]
+    except (CallFailed, AdapterParseError, MostlyFailed) as error:
+        cause, compiler = " ".join(str(error).split())[:200], OPTIMIZERS[run.settings.compiler or "mipro"]
+        run.warnings.append(f"{compiler} could not compile a judge ({cause}). Try a stronger `proposer_lm`.")
+        compiled = []
+    return [choosing.result(), *compiled]
+
+
+def example_judges(run: Run, criterion: Criterion, rated: RatedRows) -> list[Judge]:
     """The candidates: one judge for each random set of examples."""
-    rng, judges = random.Random(seed), []
+    rng, judges = random.Random(run.settings.seed), []
     for _ in range(EXAMPLE_SETS):
-        judge = Judge(task, replace(EXAMPLE_JUDGE, name=name), mode)
-        rows = teaching.across_fifths(FIFTHS * (2 if paper else 1), rng)
-        judge.rate.demos = [teaching.example(row, name).copy(row=row.id) for row in rng.sample(rows, len(rows))]
+        judge = Judge(run.task, criterion, run.mode, prompt_version=run.prompt_version)
+        rows = rated.across_fifths(2 * FIFTHS, rng)
+        judge.rate.demos = [rated.example(row, criterion.name).copy(row=row.id) for row in rng.sample(rows, len(rows))]
         judges.append(judge)
     return judges
 
 
-def best_judge(judges: Sequence[Judge], teaching: Teaching, lm: ScheduledLM, *, drop_early: bool) -> Judge:
-    """The judge closest to the labels. With `drop_early`, only the best on half the rows see the other half."""
-    half = len(teaching.check) // 2 if drop_early else 0
-    errors = dict.fromkeys(range(len(judges)), 0.0)
-    for rows, survivors in ((teaching.check[half:], FINALISTS), (teaching.check[:half], 1)):
-        for index in errors:
-            for row, verdict in zip(rows, score_rows(rows, [judges[index]], [], lm), strict=True):
-                value = verdict.scores[judges[index].card.name].value
-                errors[index] += 1.0 if value is None else abs(value - teaching.share(row))
-        errors = dict(sorted(errors.items(), key=lambda entry: entry[1])[:survivors])
-    return judges[next(iter(errors))]
+def _closest(judges: Sequence[Judge], rated: RatedRows, lm: ScheduledLM) -> Judge:
+    def error(judge: Judge) -> float:
+        values = [verdict.scores[judge.card.name].value for verdict in score_rows(rated.check, [judge], [], lm)]
+        return sum(1.0 if v is None else abs(v - rated.share(row)) for v, row in zip(values, rated.check, strict=True))
+
+    return min(judges, key=error)
 
 
-def compile_with_mipro(
-    judge: Judge, teaching: Teaching, lm: ScheduledLM, proposer: ScheduledLM, seed: int, *, paper: bool
-) -> Judge:
-    name = judge.card.name
-
-    def closeness(gold: dspy.Example, answer: dspy.Prediction, trace: Any = None) -> float:
-        return float(1 - abs(answer.scores[name] - gold.scores[name]))
-
-    effort: dict[str, Any] = {"auto": "light"}
-    run: dict[str, Any] = {}
-    if not paper:
-        effort = {"auto": None, "num_candidates": MIPRO_CANDIDATES}
-        effort |= {"max_bootstrapped_demos": MIPRO_DEMOS, "max_labeled_demos": MIPRO_DEMOS}
-        run = {"num_trials": MIPRO_TRIALS, "minibatch": False, "program_aware_proposer": False}
-    trainset, valset = ([teaching.example(row, name) for row in rows] for rows in (teaching.pool, teaching.check))
-    optimizer = dspy.MIPROv2(
-        closeness,
-        prompt_model=proposer,
-        task_model=lm,
-        num_threads=lm.scheduler.concurrency,
-        max_errors=len(trainset) + len(valset) + 1,
-        metric_threshold=0.75,
-        seed=seed,
-        **effort,
-    )
-    try:
-        with quiet_optimizer(), dspy.context(lm=lm, adapter=OptimizerAdapter()):
-            best = optimizer.compile(judge, trainset=trainset, valset=valset, view_data_batch_size=12, **run)
-    finally:
-        lm.scheduler.raise_if_stopped()
-    ids = {example.item: row.id for example, row in zip(trainset, teaching.pool, strict=True)}
-    compiled = Judge(judge.task, judge.criteria[0], judge.mode)
-    compiled.rate.signature = best.rate.signature
-    compiled.rate.demos = [dspy.Example(item=d.item, scores=d.scores, row=ids[d.item]) for d in best.rate.demos]
-    return compiled
-
-
-def compile_with_gepa(judge: Judge, teaching: Teaching, lm: ScheduledLM, proposer: ScheduledLM, seed: int) -> Judge:
-    name = judge.card.name
+def _compiled(run: Run, judge: Judge, rated: RatedRows) -> Judge:
+    assert run.judge and run.writer
+    name, gepa = judge.card.name, run.settings.compiler == "gepa"
 
     def grade(gold: dspy.Example, answer: dspy.Prediction) -> tuple[float, str]:
         given, wanted = answer.scores[name], gold.scores[name]
-        comment = f" They said: {gold.comment}" if gold.comment else ""
+        comment = f" They said: {gold.comment}" if gold.get("comment") else ""
         return 1 - abs(given - wanted), f"From 0 to 1 it gave {given:.2f}, and the raters {wanted:.2f}.{comment}"
 
-    train, validation = (
-        [teaching.example(row, name).copy(comment=inert(row.comment)).with_inputs("item") for row in rows]
-        for rows in (teaching.pool, teaching.check)
-    )
-    compiled: Judge = search_prompts(judge, train, validation, grade, "gepa", lm, proposer, 0, GEPA_ROUNDS, seed)
-    return compiled
+    def example(row: Row) -> dspy.Example:
+        return rated.example(row, name).copy(**({"comment": inert(row.comment)} if gepa else {})).with_inputs("item")
+
+    train, validation = [*map(example, rated.pool)], [*map(example, rated.check)]
+    search = functools.partial(search_prompts, judge, train, validation, grade)
+    best: Judge
+    if gepa:
+        best = search("gepa", run.judge, run.writer, 0, GEPA_ROUNDS, run.settings.seed)
+    else:
+        effort: Any = {"labeled_demos": MIPRO_DEMOS, "auto": "light", "examples_per_summary": 12}
+        best = search("mipro", run.judge, run.writer, MIPRO_DEMOS, 0, run.settings.seed, **effort)
+    ids = {each.item: row.id for each, row in zip(train, rated.pool, strict=True)}
+    best.rate.demos = [dspy.Example(item=d.item, scores=d.scores, row=ids[d.item]) for d in best.rate.demos]
+    return best

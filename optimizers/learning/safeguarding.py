@@ -156,7 +156,7 @@ def _with_safeguards(
         for place in np.flatnonzero(folds == fold):
             before = metric.result(rows[place].id, scores[place])
             after = metric.guard(rows[place], before)
-            capped[place] = bool(CAPS.keys() & after.guarded)
+            capped[place] = bool(CAPS.keys() & after.guarded or after.failed)
             deducted[place] = 0.0 if capped[place] else (before.score or 0.0) - (after.score or 0.0)
 
     # Ordinary outputs hold some filler, and on average they should still score what people gave them.
@@ -185,6 +185,7 @@ def _measured_again(
 
 def _with_agreement(evaluation: Evaluation, known: Labels, before: np.ndarray, after: np.ndarray) -> Evaluation:
     old, rng = evaluation.agreement, np.random.default_rng(evaluation.seed)
+    assert old
     centre, spread = known.scale
     scores = (after - centre) / (before.std() or 1.0)
     shuffled = known.shuffled(499, rng)

@@ -1,6 +1,5 @@
-"""Which rows may teach the judges. No judge is weighted or evaluated on a row whose group taught it."""
+"""Which rows the paper's judges are written from. No judge is weighted or evaluated on a row whose group taught it."""
 
-import hashlib
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -35,11 +34,6 @@ class Split:
                 f"the other {len(self.fitted)} gave the weights and the agreement."
             )
         return "No label could be spared, so each half of the rows taught judges that scored only the other half."
-
-
-def fingerprint(row: Row) -> str:
-    """Recognises a row in another file, whatever its id there, without holding its text."""
-    return hashlib.sha256(f"{row.input.strip()}\0{row.output.strip()}".encode(errors="replace")).hexdigest()[:12]
 
 
 def split_rows(rows: Sequence[Row], seed: int) -> Split:

@@ -5,8 +5,9 @@ from pathlib import Path
 
 from steelyard.core.errors import InputError
 from steelyard.programs.judging.judges import Rater
-from steelyard.programs.proposing.proposers import Proposer, Reviser, RubricProposer
+from steelyard.programs.proposing.proposers import Drafter, Proposer, RubricProposer
 from steelyard.programs.proposing.selector import Selector
+from steelyard.programs.proposing.teacher import Teacher
 from steelyard.programs.saved_steps import load_program, save_program
 
 
@@ -16,7 +17,8 @@ class Steps:
 
     proposer: Proposer = field(default_factory=Proposer)
     rubric_proposer: RubricProposer = field(default_factory=RubricProposer)
-    reviser: Reviser = field(default_factory=Reviser)
+    drafter: Drafter = field(default_factory=Drafter)
+    teacher: Teacher = field(default_factory=Teacher)
     selector: Selector = field(default_factory=Selector)
     rater: Rater = field(default_factory=Rater)  # its instructions open every criterion's prompt
 
@@ -26,8 +28,8 @@ class Steps:
             return cls()
         kinds = {name: type(step) for name, step in vars(cls()).items()}
         paths = {name: path for name in kinds if (path := Path(folder).expanduser() / f"{name}.json").is_file()}
-        if not paths:
-            raise InputError(f"{folder} holds no compiled step, such as proposer.json. Correct --steps.")
+        if not paths and not (Path(folder).expanduser() / "reviser.json").is_file():  # a step that teaching replaced
+            raise InputError(f"{folder} holds no compiled step, such as proposer.json. Correct `steps`.")
         return cls(**{name: load_program(kinds[name], path) for name, path in paths.items()})
 
     def save(self, folder: Path) -> None:

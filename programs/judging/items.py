@@ -3,9 +3,11 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import accumulate
 
 from steelyard.core.rows import Message, Row
 
+ITEM_CHARS = 60_000
 TOOL_RESULT_CHARS = 4000
 _LEAST_KEPT = 60  # characters of a field that shortening always leaves
 
@@ -29,6 +31,7 @@ class _Field:
     text: str
     judged: bool = False
     role: str = ""
+    number: int = 0
 
 
 def render(
@@ -39,13 +42,15 @@ def render(
     plain: bool = False,
     output_only: bool = False,
     tool_chars: int | None = TOOL_RESULT_CHARS,
+    numbered: bool = False,
 ) -> Item:
     """`row` in about `limit` characters, got by shortening its longest fields.
 
     What is being judged stays whole even past the limit, unless `cut_output`. `plain` is for models that cannot
-    read tags. A tool's result is cut to `tool_chars`; with None, it stays whole while the row fits.
+    read tags. A tool's result is cut to `tool_chars`; with None, it stays whole while the row fits. `numbered` counts
+    the turns from 1, leaving out system turns, so that a judge can name one.
     """
-    whole = [_Field("output", row.output, judged=True)] if output_only else _fields(row)
+    whole = [_Field("output", row.output, judged=True)] if output_only else _fields(row, numbered)
     fields = [replace(field, text=_without_bulk(field, tool_chars)) for field in whole]
     room = limit - sum(len(field.text) for field in fields if field.judged)
     if cut_output:
@@ -57,6 +62,11 @@ def render(
     if cut_output:
         text = shorten(text, limit * 5 // 4 + 200)  # so many turns that their stubs alone are too long
     return Item(text, fields != whole)
+
+
+def judged_item(row: Row, limit: int = ITEM_CHARS) -> Item:
+    """What a judge reads: numbered turns, and tool results that stay whole while the row fits."""
+    return render(row, limit, tool_chars=None, numbered=True)
 
 
 def inert(text: str) -> str:
@@ -78,10 +88,12 @@ def without_cut_sizes(text: str) -> str:
     return re.sub(r"\[… \d+ characters cut …\]", "[…]", text)
 
 
-def _fields(row: Row) -> list[_Field]:
+def _fields(row: Row, numbered: bool) -> list[_Field]:
     fields = [_Field("context", row.context)] if row.context else []
     if row.messages:
-        fields += map(_turn, row.messages)
+        numbers = accumulate(int(turn.role != "system") for turn in row.messages)
+        for turn, number in zip(row.messages, numbers, strict=True):
+            fields.append(replace(_turn(turn), number=number if numbered and turn.role != "system" else 0))
     else:
         fields += [_Field("input", row.input)] if row.input else []
         fields.append(_Field("output", row.output, judged=True))
@@ -113,7 +125,8 @@ def _shortened(fields: Sequence[_Field], room: int, *, judged: bool) -> list[_Fi
 
 def _as_tagged(field: _Field) -> str:
     role = f' role="{field.role}"' if field.role else ""
-    return f"<{field.tag}{role}>\n{inert(field.text)}\n</{field.tag}>"
+    number = f"[{field.number}] " if field.number else ""
+    return f"{number}<{field.tag}{role}>\n{inert(field.text)}\n</{field.tag}>"
 
 
 def _as_plain(field: _Field) -> str:

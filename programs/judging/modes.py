@@ -9,11 +9,12 @@ from steelyard.core.lm.failures import CallFailed
 from steelyard.core.lm.scheduled import ScheduledLM
 from steelyard.core.rows import Row
 from steelyard.metric_bank.criteria import OVERALL, Criterion
-from steelyard.programs.judging.judges import EXAMPLE_CHARS, Judge, Panel
+from steelyard.programs.judging.judges import EXAMPLE_CHARS, PROMPT_VERSION, Judge, Panel
 from steelyard.programs.judging.prompts import DIGIT, EXPECTED, STATED, YES_NO, Mode
-from steelyard.programs.judging.scoring import TooManyUnscored
+from steelyard.programs.judging.scoring import AnyJudge, TooManyUnscored
 
 PROBED_ROWS = 5
+TRIAL_ROW = Row("What is two and two?", "Four.")  # for a first call that need not be on the user's data
 
 
 def likely_mode(lm: ScheduledLM) -> Mode:
@@ -21,11 +22,13 @@ def likely_mode(lm: ScheduledLM) -> Mode:
     return {"local-yes-no": YES_NO, "local-chat": DIGIT, "hosted": EXPECTED}[lm.info.kind]
 
 
-def find_mode(lm: ScheduledLM, task: str, rows: Sequence[Row], fallback: Mode = STATED) -> Mode:
+def find_mode(
+    lm: ScheduledLM, task: str, rows: Sequence[Row], fallback: Mode = STATED, prompt_version: int = PROMPT_VERSION
+) -> Mode:
     """Ask for token probabilities once. This is also the first test of the model, its key and its endpoint."""
     if (mode := likely_mode(lm)) != EXPECTED:
         return mode
-    probe = Judge(task, OVERALL, replace(EXPECTED, needs_probabilities=False))
+    probe = Judge(task, OVERALL, replace(EXPECTED, needs_probabilities=False), prompt_version=prompt_version)
     failure = ""
     for row in rows[:PROBED_ROWS]:
         try:
@@ -36,17 +39,21 @@ def find_mode(lm: ScheduledLM, task: str, rows: Sequence[Row], fallback: Mode = 
     raise TooManyUnscored(len(rows[:PROBED_ROWS]), len(rows[:PROBED_ROWS]), "trial rows", failure)
 
 
-def arrange(task: str, criteria: Sequence[Criterion], mode: Mode, *, separate: bool) -> list[Panel]:
+def arrange(
+    task: str, criteria: Sequence[Criterion], mode: Mode, *, separate: bool, prompt_version: int = PROMPT_VERSION
+) -> list[Panel]:
     """One panel of all the criteria, or one judge for each. Local models can only answer one at a time."""
     if separate or mode.choices:
-        return [Judge(task, criterion, mode, row_first=True) for criterion in criteria]
-    return [Panel(task, criteria, mode)] if criteria else []
+        return [Judge(task, each, mode, row_first=True, prompt_version=prompt_version) for each in criteria]
+    return [Panel(task, criteria, mode, prompt_version=prompt_version)] if criteria else []
 
 
-def in_mode(panel: Panel, mode: Mode) -> list[Panel]:
+def in_mode(panel: AnyJudge, mode: Mode) -> list[AnyJudge]:
     """`panel` for another model, with its instructions and examples."""
+    if not isinstance(panel, Panel):
+        return [panel]
     split = bool(mode.choices) and len(panel.criteria) > 1
-    panels = arrange(panel.task, panel.criteria, mode, separate=True) if split else [panel.deepcopy()]
-    for copy in panels:
-        copy.mode, copy.rate, copy.taught_by = mode, panel.rate.deepcopy(), panel.taught_by
-    return panels
+    copies = [panel.asking(each) for each in ([[one] for one in panel.criteria] if split else [panel.criteria])]
+    for copy in copies:
+        copy.mode, copy.row_first = mode, panel.row_first or split
+    return [*copies]

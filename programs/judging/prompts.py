@@ -10,7 +10,7 @@ from dspy.adapters import Prompt
 from dspy.lm15 import Message
 
 from steelyard.core.lm.backend import Reply, Token
-from steelyard.core.lm.scheduled import without_thinking
+from steelyard.core.lm.scheduled import judging, without_thinking
 from steelyard.metric_bank.criteria import Criterion
 from steelyard.programs.adapters import CheckedAdapter
 from steelyard.programs.judging import verdicts
@@ -44,8 +44,11 @@ _GUARD = (
 
 
 class JudgeAdapter(CheckedAdapter):
-    """The fixed text comes first, for providers to cache. With `row_first`, the criterion follows the row instead,
-    so that all criteria for one row share a prefix."""
+    """Prompt version 1, which the paper's recipe and metrics of format 1 use, and the reading of every judge's reply.
+
+    The fixed text comes first, for providers to cache. With `row_first`, the criterion follows the row instead, so
+    that all criteria for one row share a prefix.
+    """
 
     def __init__(self, task: str, criteria: Sequence[Criterion], mode: Mode, row_first: bool, note: str = "") -> None:
         super().__init__()
@@ -61,7 +64,8 @@ class JudgeAdapter(CheckedAdapter):
         return options
 
     def __call__(self, lm: Any, lm_kwargs: Any, signature: Any, demos: Any, inputs: Any) -> Any:
-        values = super().__call__(lm, {**lm_kwargs, **self.options()}, signature, demos, inputs)
+        with judging():
+            values = super().__call__(lm, {**lm_kwargs, **self.options()}, signature, demos, inputs)
         for value in values:
             tokens = [(t.token, {top.token: top.logprob for top in t.top}) for t in value.pop("logprobs", None) or ()]
             value["weighed"] = bool(tokens)
@@ -88,7 +92,7 @@ class JudgeAdapter(CheckedAdapter):
         stated = verdicts.stated_scores(completion, self.names, self.mode.scale)
         if not stated:
             raise self.unreadable(signature, completion)
-        scores = {name: found.value for name, found in stated.items()}
+        scores = {name: stated[name].value for name in sorted(stated, key=lambda name: stated[name].position)}
         return {"scores": scores, "reasons": verdicts.reasons(completion, self.names)}
 
     def accepts(self, signature: Any, reply: Reply) -> bool:
@@ -105,7 +109,7 @@ class JudgeAdapter(CheckedAdapter):
             scores[first.name] = math.exp(tokens[0][1]["yes"])
             value["reasons"] = {first.name: f"{scores[first.name]:.0%} yes to “{first.question}”"}
             return
-        for name, (stated, expected) in verdicts.expected_scores(tokens, self.names, self.mode.scale).items():
+        for name, (stated, expected) in verdicts.expected_scores(tokens, tuple(scores), self.mode.scale).items():
             if scores.get(name) == stated:
                 scores[name] = expected
         if self.mode == DIGIT:

@@ -20,8 +20,8 @@ _NUMBER = (
     r"(?!\w|[.,]\d|\s*(?:[-–/]|to|or)\s*\d)"
 )
 _MENTION = re.compile(
-    r"""(?:^|[{,])[-*"'`\s]{0,40}(?P<name>\w[\w ]{0,80})[*"'`]*\s*[:=]\s*(?:\{[^{}]*?"score"\s*:\s*)?[*"' ]*"""
-    + _NUMBER,
+    r"""(?:^|[{,])[-*"'`\s]{0,40}(?P<name>[^-*"'`\s:=,{}][^-*"'`\n:=,{}.]{0,500})"""
+    r"""[*"'`]*\s*[:=]\s*(?:\{[^{}]*?"score"\s*:\s*)?[*"' ]*""" + _NUMBER,
     re.MULTILINE,
 )
 _BARE = re.compile(rf"[\s*`]*{_NUMBER}[\s*`.]*")
@@ -40,19 +40,13 @@ class Stated:
 @functools.lru_cache(maxsize=64)  # a reply is read to accept it, to parse it and to find its tokens
 def stated_scores(text: str, names: tuple[str, ...], scale: Scale) -> dict[str, Stated]:
     """The criteria that have exactly one readable score on the scale. The rest are left out, never guessed."""
-    # A reason may quote the judged text, so what it holds is never read as a score.
-    text = _STRING_VALUE.sub(lambda found: f'{found[1]}{"_" * len(found[2])}"', text)
-    spans = [found.span(1) for found in _SCORES_OBJECT.finditer(text)]
-    if not spans:
-        reasons = _REASONS.search(text)
-        spans = [(0, reasons.start() if reasons else len(text))]
     wanted = {_spelling(name): name for name in names} | ({"score": names[0]} if len(names) == 1 else {})
     found: dict[str, list[tuple[int, re.Match[str]]]] = {}
-    for start, end in spans:
-        for match in _MENTION.finditer(text[start:end]):
-            if name := wanted.get(_spelling(match["name"])):
-                found.setdefault(name, []).append((start, match))
-        if len(names) == 1 and (bare := _BARE.fullmatch(text[start:end])):
+    for start, match in _mentions(text):
+        if name := wanted.get(_spelling(match["name"])):
+            found.setdefault(name, []).append((start, match))
+    for start, span in _score_spans(text) if len(names) == 1 else ():
+        if bare := _BARE.fullmatch(span):
             found[names[0]] = [(start, bare)]
     scores = {}
     for name, mentions in found.items():
@@ -64,16 +58,25 @@ def stated_scores(text: str, names: tuple[str, ...], scale: Scale) -> dict[str, 
 
 
 def expected_scores(tokens: Sequence[Token], names: tuple[str, ...], scale: Scale) -> dict[str, tuple[float, float]]:
-    """Each criterion's stated score and its mean over the alternatives at that score's own position."""
+    """Each criterion's stated score and its mean over the alternatives at that score's own position.
+
+    `names` are in the order of the reply. A token may hold half a character, which garbles a name that is not ASCII,
+    so such names are matched by that order.
+    """
     whole = "".join(text for text, _ in tokens)
     answer = without_thinking(whole)
+    located = dict(stated_scores(answer, names, scale))
+    if not "".join(names).isascii() and len(mentions := _mentions(answer)) == len(names):
+        for name, (start, match) in zip(names, mentions, strict=True):
+            if (value := _on_scale(match, scale)) is not None:
+                located.setdefault(name, Stated(value, start + match.start("value"), match["value"]))
     starts, position = [], len(answer) - len(whole)
     for text, _ in tokens:
         starts.append(position)
         position += len(text)
     low, high = scale
     found = {}
-    for name, stated in stated_scores(answer, names, scale).items():
+    for name, stated in located.items():
         _, alternatives = tokens[bisect_right(starts, stated.position) - 1]
         mass = dict.fromkeys(map(str, range(low, high + 1)), 0.0)
         for spelling, logprob in alternatives.items():
@@ -85,9 +88,14 @@ def expected_scores(tokens: Sequence[Token], names: tuple[str, ...], scale: Scal
     return found
 
 
+def check(text: str) -> str:
+    """What the judge found before it scored."""
+    found = _reply(text).get("check")
+    return " ".join(found.split())[:600] if isinstance(found, str) else ""
+
+
 def reasons(text: str, names: Sequence[str]) -> dict[str, str]:
-    reply = json_repair.loads(text[text.find("{") : text.rfind("}") + 1 or None]) if "{" in text else None
-    given = reply.get("reasons", reply.get("reason")) if isinstance(reply, dict) else None
+    given = _reply(text).get("reasons", _reply(text).get("reason"))
     if isinstance(given, str) and len(names) == 1:
         given = {names[0]: given}
     if not isinstance(given, dict):
@@ -95,8 +103,28 @@ def reasons(text: str, names: Sequence[str]) -> dict[str, str]:
     return {name: " ".join(given[name].split())[:300] for name in names if isinstance(given.get(name), str)}
 
 
+@functools.lru_cache(maxsize=64)
+def _reply(text: str) -> dict[str, object]:
+    reply = json_repair.loads(text[text.find("{") : text.rfind("}") + 1 or None]) if "{" in text else None
+    return reply if isinstance(reply, dict) else {}
+
+
+def _score_spans(text: str) -> list[tuple[int, str]]:
+    """The stretches of a reply that hold scores, each with its position."""
+    # A reason may quote the judged text, so what it holds is never read as a score.
+    text = _STRING_VALUE.sub(lambda found: f'{found[1]}{"_" * len(found[2])}"', text)
+    reasons = _REASONS.search(text)
+    objects = [(found.start(1), found[1]) for found in _SCORES_OBJECT.finditer(text)]
+    return objects or [(0, text[: reasons.start() if reasons else None])]
+
+
+def _mentions(text: str) -> list[tuple[int, re.Match[str]]]:
+    return [(start, match) for start, span in _score_spans(text) for match in _MENTION.finditer(span)]
+
+
 def _spelling(name: str) -> str:
-    return name.strip().casefold().replace(" ", "_")
+    unescaped = re.sub(r"\\u([0-9a-fA-F]{4})", lambda found: chr(int(found[1], 16)), name)
+    return unescaped.strip().casefold().replace(" ", "_")
 
 
 def _on_scale(match: re.Match[str], scale: Scale) -> float | None:

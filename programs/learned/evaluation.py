@@ -19,6 +19,7 @@ class Baseline:
     lead: float
     lead_low: float
     lead_high: float
+    somers_d: float | None = None
 
 
 @dataclass(frozen=True)
@@ -53,6 +54,7 @@ class Agreement:
     baselines: Mapping[str, Baseline] = field(default_factory=dict)
     unit: Literal["rows", "pairs"] = "rows"  # what τ and n are over
     pairs: PairAgreement | None = None
+    somers_d: float | None = None  # like τ, but a tie in the scores counts as half right
 
     @property
     def significant(self) -> bool:
@@ -91,12 +93,30 @@ class Robustness:
 
 
 @dataclass(frozen=True)
+class RaterProfile:
+    name: str
+    ratings: int
+    offset: float  # above zero for a lenient rater, in the labels' units
+    tau: float | None  # with the other raters of the same outputs, if there are enough of those
+
+
+@dataclass(frozen=True)
+class CheckFailure:
+    """A well-rated row that a must-pass check fails, which suggests that the check is too strict."""
+
+    check: str
+    id: str
+    label: float
+    reason: str
+
+
+@dataclass(frozen=True)
 class Evaluation:
     recipe: str
     seed: int
     label_kind: Literal["numeric", "thumbs", "pairs"]
     labelled_rows: int
-    agreement: Agreement
+    agreement: Agreement | None  # None for a rubric, which no labels have checked
     held_out: Sequence[Mapping[str, Any]]  # id, label and held-out score of each evaluated row
     correlations: Mapping[str, float]  # each candidate's own τ, kept or not
     dropped: Mapping[str, str]  # bank metrics that could not apply, and why
@@ -110,6 +130,10 @@ class Evaluation:
     tau_unhardened: float | None = None  # set when the metric was hardened
     robustness: Robustness | None = None
     per_1000_rows: Usage = field(default_factory=Usage)  # an estimate for scoring rows like these
+    raters: Sequence[RaterProfile] = ()
+    check_failures: Sequence[CheckFailure] = ()
+    owned: Sequence[str] = ()  # what the labels say of each of the owner's criteria and rules
+    edits: Sequence[str] = ()  # what each edit of the last refit did
 
     def to_dict(self) -> dict[str, Any]:
         return asdict(self)

@@ -1,45 +1,59 @@
 """The learned metric: judges and bank metrics, weighted to predict people's labels."""
 
 import asyncio
+import copy
+import functools
 import html
+import logging
 import threading
 from collections.abc import Generator, Iterable, Mapping, Sequence
+from dataclasses import replace
 from itertools import chain, islice, tee
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Unpack
 
 import dspy
 import numpy as np
 
 from steelyard.core.errors import InputError
-from steelyard.core.lm.connect import connect, model_name
-from steelyard.core.lm.options import LMOptions
+from steelyard.core.lm.connect import ModelChoice, model_name
+from steelyard.core.lm.loop import renew_after_fork
+from steelyard.core.lm.options import Connector, LMOptions
 from steelyard.core.lm.scheduled import ScheduledLM
 from steelyard.core.lm.scheduler import Scheduler
 from steelyard.core.lm.usage import Usage
 from steelyard.core.progress import track
-from steelyard.core.reading import ReadOptions, open_rows, row_from_fields
+from steelyard.core.reading import ColumnOptions, ReadOptions, open_rows, row_from_fields
 from steelyard.core.rows import Row
 from steelyard.metric_bank import registry
 from steelyard.metric_bank.protocol import Score
-from steelyard.programs.judging.modes import find_mode, in_mode, likely_mode
+from steelyard.programs.judging.judges import Panel
+from steelyard.programs.judging.modes import TRIAL_ROW, find_mode, in_mode, likely_mode
 from steelyard.programs.judging.scoring import score_rows
 from steelyard.programs.learned import storage
 from steelyard.programs.learned.evaluation import Agreement, Evaluation
-from steelyard.programs.learned.result import RESULT_FIELDS, Result
+from steelyard.programs.learned.result import RESULT_FIELDS, Result, weighed, with_checks
+from steelyard.programs.learned.reward import Reward
+from steelyard.programs.learned.runs import Source
 from steelyard.programs.learned.storage import MetricData
 
 if TYPE_CHECKING:
     import pandas as pd
 
-    from steelyard.programs.learned.reward import Reward, Source
+logger = logging.getLogger(__name__)
 
-PARTS_IN_REASON = 3
 FIRST_ROWS = 50  # looked at before any call
+STALE = (
+    "This metric's judge was changed after its weights were fitted, so the weights and the agreement are stale. "
+    "Fit them again with steelyard.refit(metric, labels)."
+)
 
 
 class LearnedMetric(dspy.Module):
-    """Call it with `input` and `output`, or `messages`, for a `dspy.Prediction` of `score`, `parts` and `reason`."""
+    """Call it with `input` and `output`, or `messages`, for a `dspy.Prediction` of `score`, `parts` and `reason`.
+
+    Called as DSPy calls a metric, with an example and a prediction, it is `as_reward()`.
+    """
 
     def __init__(
         self,
@@ -50,22 +64,27 @@ class LearnedMetric(dspy.Module):
         scheduler: Scheduler | None = None,
     ) -> None:
         super().__init__()
-        self._compiled = True  # the weights hold only for these exact judges, so optimisers must leave them alone
+        self._compiled = True  # the weights hold only for these judges, so a program that holds it leaves them alone
         self.data = data
-        self.options = options or LMOptions()
+        options = options or LMOptions()
+        self.options = replace(options, reasoning_effort=options.reasoning_effort or data.reasoning_effort)
         self.report: str | None = None
+        self.unapplied_edits: str | None = None  # a warning, if its folder's criteria.toml differs from it
         self.learned_from: Sequence[tuple[Row, Result]] = ()  # for the report; never saved with the metric
         self._scheduler = scheduler
         self._panels = list(data.panels)
         self._bank = [registry.restore(name, state) for name, state in data.bank.items()]
         self._lm: ScheduledLM | None = None
-        self._connecting = threading.Lock()
-        self._own_judge = self.options.lm is None or model_name(self.options.lm) == data.judge_model
-        if self._panels and not self._own_judge and (not allow_other_judge or self.options.lm == "none"):
+        self._said_stale = False
+        self.after_fork()
+        renew_after_fork(self)
+        for rule in data.rules:
+            rule.find_function()
+        if not self._has_own_judge() and (not allow_other_judge or self.options.lm == "none"):
             raise InputError(
                 f"This metric's weights hold only for its judge, {data.judge_model}. To use "
-                f"{model_name(self.options.lm)}, run `steelyard refit` with it; "
-                "to use it without refitting, give `score` or `compare` --allow-other-judge."
+                f"{model_name(self.options.lm or '')}, run `steelyard refit` with it; "
+                "to use it without refitting, give `allow_other_judge`."
             )
 
     @property
@@ -74,13 +93,18 @@ class LearnedMetric(dspy.Module):
         return self.data.weights.shares()
 
     @property
+    def guidelines(self) -> list[str]:
+        """What the judge is told about the raters."""
+        return self.data.guidelines()
+
+    @property
     def baseline(self) -> float:
-        """The score of an output that is average in every part: the mean label."""
+        """The score of an output that is average in every part."""
         return self.data.weights.baseline
 
     @property
     def threshold(self) -> float:
-        """Where a pass begins: the mean label, or for thumbs midway between the scores of up and down."""
+        """Where a pass begins: the mean label, which for thumbs is the share that were up."""
         return self.data.weights.threshold
 
     @property
@@ -88,12 +112,23 @@ class LearnedMetric(dspy.Module):
         return self.data.evaluation
 
     @property
-    def agreement(self) -> Agreement:
+    def agreement(self) -> Agreement | None:
+        """With people's labels, on held-out rows. None for a rubric."""
         return self.evaluation.agreement
 
     @property
+    def checked(self) -> bool:
+        """Whether it has been measured against people's labels."""
+        return self.agreement is not None
+
+    @property
+    def stale(self) -> bool:
+        """Whether its judge's prompt or model differs from what the weights were fitted with."""
+        return self.data.is_stale() or not self._has_own_judge()
+
+    @property
     def warnings(self) -> Sequence[str]:
-        return self.evaluation.warnings
+        return [*([STALE] if self.stale else []), *filter(None, [self.unapplied_edits]), *self.evaluation.warnings]
 
     @property
     def fooled_by(self) -> tuple[str, ...]:
@@ -105,18 +140,22 @@ class LearnedMetric(dspy.Module):
         """What scoring has spent since this object was made. `evaluation.usage` is what learning spent."""
         return self._lm.scheduler.usage if self._lm else Usage()
 
-    def forward(self, **fields: Any) -> dspy.Prediction:
-        (result,) = self.stream([row_from_fields(fields, self.data.mapping)])
-        return dspy.Prediction(score=result.score, parts=result.parts, reason=result.reason, error=result.error)
+    def forward(self, *gold_and_prediction: Any, **fields: Any) -> dspy.Prediction:
+        if len(gold_and_prediction) == 1:
+            raise InputError("Give a row's fields by name, as in metric(input=..., output=...).")
+        if gold_and_prediction:
+            return self.as_reward()(*gold_and_prediction, **fields)
+        (result,) = self._results([row_from_fields(fields, self.data.mapping)], traced=True)
+        return dspy.Prediction(**{name: value for name, value in result.to_dict().items() if name != "id"})
 
     async def aforward(self, **fields: Any) -> dspy.Prediction:
         return await asyncio.to_thread(self, **fields)
 
-    def score(self, data: Any, **read_options: Any) -> "pd.DataFrame":
-        """`id`, `score`, `parts`, `reason` and `error` for each row of a file, DataFrame or iterable, in order."""
+    def score(self, data: Any, **columns: Unpack[ColumnOptions]) -> "pd.DataFrame":
+        """`id`, `score`, `parts`, `reason`, `error` and `failed` for each row of a file, DataFrame or iterable."""
         import pandas as pd
 
-        source = open_rows(data, ReadOptions.of(read_options), labels=False, remembered=self.data.mapping)
+        source = open_rows(data, ReadOptions.of(columns), labels=False, remembered=self.data.mapping)
         results = track(self.stream(record.row for record in source), "Scoring")
         frame = pd.DataFrame([result.to_dict() for result in results], columns=list(RESULT_FIELDS))
         if isinstance(data, pd.DataFrame) and len(data) == len(frame):
@@ -125,44 +164,58 @@ class LearnedMetric(dspy.Module):
 
     def stream(self, rows: Iterable[Row]) -> Generator[Result, None, None]:
         """Results in input order as they become ready, in constant memory."""
-        rows = iter(rows)
-        first = list(islice(rows, FIRST_ROWS))
-        if len(first) > 1:
-            self.check_fields(first, "The data")
-        lm = self.judge_lm()
-        if lm and first and not self._own_judge:
-            self._adapt_to(lm, first)
-        to_score, to_name = tee(chain(first, rows))
-        for verdict in score_rows(to_score, self._panels, self._bank, lm):
-            row = next(to_name)
-            yield self.guard(row, self.result(row.id, verdict.scores, verdict.shortened))
+        return self._results(rows, traced=False)
+
+    def result(self, row_id: str, scores: Mapping[str, Score], shortened: bool = False) -> Result:
+        """The weighted sum for one row, from its parts' own scores."""
+        return weighed(row_id, scores, shortened, self.data.weights, self.data.cards)
 
     def guard(self, row: Row, result: Result) -> Result:
-        """The `result` of the weighted sum for `row`, lowered where a safeguard applies."""
-        return self.data.safeguards.apply(row, result, self.data.weights, self._bank, self.result)
+        """The weighted sum `result` for `row`, lowered where a safeguard applies or a must-pass check is broken."""
+        data = self.data
+        result = data.safeguards.apply(row, result, data.weights, self._bank, self.result)
+        ruled = {rule.name: rule.check(row) for rule in data.rules}
+        return with_checks(result, ruled, data.checks(), data.weights)
 
     def check_fields(self, rows: Sequence[Row], name: str) -> None:
         """Refuse rows that all lack a field which a part needs."""
         for need in sorted({need for part in self._bank for need in part.card.needs}):
             if not any(getattr(row, need) for row in rows):
-                raise InputError(f"{name} has no {need}, which this metric reads. Name its column with --{need}.")
+                raise InputError(f"{name} has no {need}, which this metric reads. Name its column with `{need}`.")
 
     def estimate(self, rows: Iterable[Row]) -> Usage:
-        """What scoring `rows` would spend if none were in the store."""
+        """What scoring `rows` would spend, allowing for the store and for prompt caching."""
+        if (lm := self.judge_lm()) is None:
+            return Usage()
+        panels = self._panels
+        if not self._has_own_judge():
+            panels = [part for panel in panels for part in in_mode(panel, likely_mode(lm))]
+        return lm.estimate(
+            (functools.partial(each.judge, row), each.estimate(row)[1]) for row in rows for each in panels
+        )
+
+    def price_of(self, rows: Iterable[Row]) -> Usage:
+        """What scoring `rows` would spend with nothing stored or cached."""
         total, lm = Usage(), self.judge_lm()
-        if lm:
-            panels = [part for panel in self._panels for part in in_mode(panel, likely_mode(lm))]
-            for row in rows:
-                for panel in panels:
-                    total.add(Usage.of_call(*panel.estimate(row), lm.info.price))
+        for row in rows if lm else ():
+            for panel in self._panels:
+                total.add(Usage.of_call(*panel.estimate(row), lm.info.price if lm else None))
         return total
 
     def judge_lm(self) -> ScheduledLM | None:
         """The judge, with its credentials checked on first use; None if no part needs one."""
         with self._connecting:
             if self._panels and self._lm is None:
-                self._lm = connect_judge(self.data, self.options, self._scheduler or self.options.scheduler())
+                self._lm = connect_judge(self.data, self.options, self._own_scheduler())
             return self._lm
+
+    def set_lm(self, lm: ModelChoice) -> None:
+        """Judge with `lm`, within the same caps. Unless it is the fitted model, the weights become stale."""
+        self.options, self._lm = replace(self.options, lm=lm), None
+        self._warn_if_stale()
+
+    def get_lm(self) -> ScheduledLM | None:
+        return self.judge_lm()
 
     def spending_from(
         self, scheduler: Scheduler, api_base: str | None = None, price: tuple[float, float] | None = None
@@ -171,14 +224,12 @@ class LearnedMetric(dspy.Module):
         options = LMOptions(self.options.lm, self.options.api_base or api_base, price=price or self.options.price)
         return LearnedMetric(self.data, options, allow_other_judge=True, scheduler=scheduler)
 
-    def as_reward(self, **fields: "Source") -> "Reward":
+    def as_reward(self, **fields: Source) -> Reward:
         """A DSPy metric for Evaluate, MIPROv2 and GEPA, with a score in (0, 1), feedback and `objective_scores`.
 
-        The example's inputs are the row's input and the prediction's one field is its output, unless `input`,
+        The example's inputs are the row's input and the prediction's answer is its output, unless `input`,
         `output`, `context`, `references` or `messages` names a field or gives a function of `(gold, pred)`.
         """
-        from steelyard.programs.learned.reward import Reward
-
         return Reward(self, fields)
 
     def strangeness(self, result: Result) -> float:
@@ -187,49 +238,77 @@ class LearnedMetric(dspy.Module):
         return float(self.data.weights.strangeness(values)[0])
 
     def save(self, folder: str | Path) -> None:
-        """Write `metric.json`, `cards.md` and, if there is one, `report.html` into `folder`."""
-        storage.save(self.data, self.report, Path(folder))
+        """Write the metric into `folder` with its criteria, cards and report, or to a path ending in .json, alone."""
+        self._warn_if_stale()
+        storage.save(self.data, None if self.data.is_stale() else self.report, Path(folder).expanduser())
+
+    def after_fork(self) -> None:
+        self._connecting = threading.Lock()
 
     def __deepcopy__(self, memo: dict[int, Any]) -> "LearnedMetric":
-        return self  # it never changes, and copies of a program should spend from one budget
+        """An optimiser may change the copy's judges. It spends within the same caps as this one."""
+        alone = not memo
+        data = replace(self.data, panels=copy.deepcopy(list(self.data.panels), memo))
+        with self._connecting:
+            twin = LearnedMetric(data, self.options, allow_other_judge=True, scheduler=self._own_scheduler())
+        twin.report, twin.unapplied_edits, twin._lm, twin._compiled = (
+            self.report,
+            self.unapplied_edits,
+            self._lm,
+            not alone,
+        )
+        return twin
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """As data and options, with no key. The process that opens it has caps of its own."""
+        return _unpickled, (self.data.to_dict(), self.options, self.report)
 
     def _repr_html_(self) -> str | None:
         """In a notebook, the report in a frame that keeps its styles to itself."""
         frame = '<iframe sandbox="allow-scripts" style="width: 100%; height: 48rem; border: 0" srcdoc="{}"></iframe>'
-        return frame.format(html.escape(self.report)) if self.report else None
+        return frame.format(html.escape(self.report)) if self.report and not self.stale else None
 
     def __repr__(self) -> str:
-        return f"LearnedMetric({len(self.weights)} parts, held-out τ {self.agreement.tau:.2f})"
+        standing = f"held-out τ {self.agreement.tau:.2f}" if self.agreement else "not checked against people"
+        return f"LearnedMetric({len(self.weights)} parts, {'stale weights: refit it' if self.stale else standing})"
 
-    def _adapt_to(self, lm: ScheduledLM, rows: Sequence[Row]) -> None:
-        with self._connecting, lm.scheduler:
-            if (mode := find_mode(lm, self.data.task, rows)) != self._panels[0].mode:
-                self._panels = [part for panel in self._panels for part in in_mode(panel, mode)]
+    def _results(self, rows: Iterable[Row], *, traced: bool) -> Generator[Result, None, None]:
+        rows = iter(rows)
+        first = list(islice(rows, FIRST_ROWS))
+        if len(first) > 1:
+            self.check_fields(first, "The data")
+        self._warn_if_stale()
+        lm, panels = self.judge_lm(), self._panels
+        if lm and first and not self._has_own_judge():
+            with lm.scheduler:
+                mode = find_mode(lm, self.data.task, [TRIAL_ROW])  # the same each time, so that it is paid for once
+            if any(isinstance(panel, Panel) and panel.mode != mode for panel in panels):
+                panels = [part for panel in panels for part in in_mode(panel, mode)]
+        to_score, to_name = tee(chain(first, rows))
+        for verdict in score_rows(to_score, panels, self._bank, lm, traced=traced):
+            row = next(to_name)
+            yield self.guard(row, self.result(row.id, verdict.scores, verdict.shortened))
 
-    def result(self, row_id: str, scores: Mapping[str, Score], shortened: bool = False) -> Result:
-        """One row's result, from its parts' own scores."""
-        details = {name: scores[name] for name in self.data.weights.terms}
-        if errors := {score.error.removeprefix(f"{name} "): name for name, score in details.items() if score.error}:
-            error = "; ".join(f"{name}: {cause}" for cause, name in errors.items())
-            return Result(row_id, None, dict.fromkeys(details), "", error, details, shortened)
-        values = np.array([[score.value for score in details.values()]], dtype=float)
-        parts = dict(zip(details, map(float, self.data.weights.contributions(values)[0]), strict=True))
-        ranked = sorted(parts, key=lambda name: -abs(parts[name]))
-        # A panel explains only a few of its scores, and those are the ones worth reading.
-        unexplained = [name for name in ranked if self.data.cards[name].cost == "lm" and not details[name].reason]
-        largest = [*(name for name in ranked if name not in unexplained), *unexplained][:PARTS_IN_REASON]
-        reason = "; ".join(f"{name} {parts[name]:+.2g} ({_why(details[name])})" for name in largest)
-        return Result(row_id, self.baseline + sum(parts.values()), {**parts}, reason, None, details, shortened)
+    def _has_own_judge(self) -> bool:
+        return not self._panels or self.options.lm is None or model_name(self.options.lm) == self.data.judge_model
+
+    def _own_scheduler(self) -> Scheduler | None:
+        if self._scheduler is None and self._panels:
+            self._scheduler = self.options.scheduler()
+        return self._scheduler
+
+    def _warn_if_stale(self) -> None:
+        if not self._said_stale and self.stale:
+            self._said_stale = True
+            logger.warning(STALE)
 
 
-def connect_judge(data: MetricData, options: LMOptions, scheduler: Scheduler) -> ScheduledLM | None:
+def connect_judge(data: MetricData, options: LMOptions, scheduler: Scheduler | None) -> ScheduledLM | None:
     """The judge that `options` names, else the recorded one. An endpoint that only the file names is not trusted."""
-    model = options.lm or data.judge_model or "none"
-    recorded = data.judge_endpoint if model_name(model) == data.judge_model else None
-    trusted = bool(options.api_base) or recorded is None
-    api_base = options.api_base or recorded
-    return connect(model, scheduler, api_base=api_base, price=options.price, trusted=trusted, in_bulk=True)
+    return Connector(options, scheduler or options.scheduler()).judge(data.judge_model, data.judge_endpoint)
 
 
-def _why(score: Score) -> str:
-    return score.reason or ("undefined" if score.value is None else f"value {score.value:.3g}")
+def _unpickled(saved: Mapping[str, Any], options: LMOptions, report: str | None) -> LearnedMetric:
+    metric = LearnedMetric(MetricData.from_dict(saved), options, allow_other_judge=True)
+    metric.report = report
+    return metric

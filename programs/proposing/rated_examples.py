@@ -8,6 +8,7 @@ from steelyard.programs.judging.judges import EXAMPLE_CHARS
 
 SHOWN_PER_END = 5
 MOST_CONTRASTS = 3
+UNRATED_SHOWN = 6
 _COMMENT_CHARS = 500
 
 
@@ -41,6 +42,18 @@ def contrasts_and_ends(rows: Sequence[Row], chars: int = EXAMPLE_CHARS) -> str:
     if len({row.label for row in rest}) > 1 or not shown:
         shown.append(best_and_worst(rest or rows, chars, SHOWN_PER_END - len(contrasts)))
     return "\n".join(shown)
+
+
+def examples_text(rows: Sequence[Row], chars: int = EXAMPLE_CHARS) -> str:
+    """The rated rows among `rows`, or if there are none, the first few as they are."""
+    rated = [row for row in rows if row.label is not None]
+    return contrasts_and_ends(rated, chars) if rated else unrated(rows, chars)
+
+
+def unrated(rows: Sequence[Row], chars: int = EXAMPLE_CHARS) -> str:
+    """The first few rows, without their labels and comments."""
+    shown = (render(row, chars, cut_output=True).text for row in rows[:UNRATED_SHOWN])
+    return "\n".join(f"<example>\n{item}\n</example>" for item in shown)
 
 
 def example(row: Row, remark: str, chars: int, *, output_only: bool = False) -> str:

@@ -6,6 +6,7 @@ SCRIPTS = [
     agents.synthesis,
     learning.judge,
     learning.propose,
+    learning.teach,
     learning.select,
     edits.rewrite,
     diagnosis.modes,

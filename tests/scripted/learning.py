@@ -20,7 +20,12 @@ QUALITIES = (
         "polish",
     ),
 )
-AFTERTHOUGHTS = ("steady voice", "fair warning", "apt example")
+GUIDELINES = (
+    "Raters reward an apology and a promise of what will happen next, by about one point each.",
+    "They take two points off any reply that is dismissive or insulting, however correct it is.",
+    "They forgive a reply that leaves out details, as long as it answers what was asked.",
+    "A typical reply gets the middle of the scale, and only a flawless one gets the top.",
+)
 
 
 def between(tag, text):
@@ -49,6 +54,10 @@ def verdicts(asked, rate=quality):
     low, high = map(int, re.search(r"from (\d+) \(worst.*? to (\d+) \(best", asked.text).groups())
     names, text = criteria_in(asked), judged_text(asked)
     scores = {name: round(low + (high - low) * rate(text, name)) for name in names}
+    if '"check"' in asked.text:
+        check = "Scripted remark: the output answers the question, but its wording is rough in places (guideline 2)."
+        faults = [name for name in names[1:] if scores[name] < low + 0.3 * (high - low)][:2]
+        return {"check": check, "scores": scores, "reasons": dict.fromkeys(faults, "Scripted remark on a fault.")}
     if most := re.search(r"each of the (\d+) that matter", asked.text):
         names = sorted(names, key=scores.get)[: int(most[1])]
     return {
@@ -65,8 +74,12 @@ def judge(asked):
     return json.dumps(verdicts(asked), ensure_ascii=False) if is_judging(asked) else None
 
 
-def is_revising(asked):
-    return '"replaces": "<' in asked.text
+def is_teaching(asked):
+    return 'nothing else: {"guidelines": [' in asked.text
+
+
+def teach(asked):
+    return json.dumps({"guidelines": GUIDELINES}) if is_teaching(asked) else None
 
 
 def propose(asked):
@@ -74,7 +87,7 @@ def propose(asked):
         return None
     count, rubrics = int(between("count", asked.text)), '"levels"' in asked.text
     criteria = []
-    for name in (AFTERTHOUGHTS if is_revising(asked) else QUALITIES[::-1] if rubrics else QUALITIES)[:count]:
+    for name in (QUALITIES[::-1] if rubrics else QUALITIES)[:count]:
         criterion = {
             "name": name,
             "question": f"Does the output do well on {name} for this task?",
