@@ -4,10 +4,9 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from steelyard.core.stats.arrays import Floats
 from steelyard.core.stats.shares import Difference, holm
 from steelyard.optimizers.audit.baselines import LONGER, SHORTER, USER_TURNS
-from steelyard.optimizers.audit.figures import COIN
+from steelyard.optimizers.audit.figures import COIN, PairScores
 from steelyard.optimizers.audit.pairs import Case
 from steelyard.optimizers.audit.result import JudgeReport
 from steelyard.programs.learned.evaluation import SIGNIFICANCE
@@ -35,34 +34,35 @@ def leak_warnings(baselines: Sequence[JudgeReport], cases: Sequence[Case], seed:
     criteria = np.array([case.slice("criterion") for case in cases])
     for baseline in baselines:
         scores, by_criterion = baseline.outcomes, baseline.by["criterion"]
-        leads = [scores.lead_over(COIN, seed, criteria == name) for name in by_criterion]
+        leads = [scores.signal(seed, criteria == name) for name in by_criterion]
         explained = [
             f"{rate} of the {name} pairs"
             for (name, rate), lead, shown in zip(by_criterion.items(), leads, _shown(leads), strict=True)
             if shown and COIN + lead.value >= EXPLAINS
         ]
-        overall = scores.lead_over(COIN, seed)
+        overall = scores.signal(seed)
         if _shown([overall])[0] and COIN + overall.value >= EXPLAINS:
             explained = [f"{baseline.accuracy} of these pairs"]
         if explained:
             rule = _RULES[baseline.name].capitalize()
-            yield f"{rule} is right on {' and '.join(explained)}. {_RISKS[baseline.name]}"
+            ties = f" It ties on {baseline.ties.value:.0%} of all pairs." if baseline.ties.value >= MANY_TIES else ""
+            yield f"{rule} is right on {' and '.join(explained)}.{ties} {_RISKS[baseline.name]}"
 
 
 def advise(judges: Sequence[JudgeReport], baselines: Sequence[JudgeReport], seed: int) -> tuple[str | None, list[str]]:
     """The judge to use, if one beats a coin and every baseline, and the advice. `judges` has the best first."""
 
-    def beating(credit: Floats | float) -> set[str]:
-        shown = _shown([judge.outcomes.lead_over(credit, seed) for judge in judges])
+    def beating(rival: PairScores | None) -> set[str]:
+        shown = _shown([judge.outcomes.lead_over(rival, seed) for judge in judges])
         return {judge.name for judge, ahead in zip(judges, shown, strict=True) if ahead}
 
-    beat_coin = beating(COIN)
-    beat = {baseline.name: beating(baseline.outcomes.credit) for baseline in baselines}
+    beat_coin = beating(None)
+    beat = {baseline.name: beating(baseline.outcomes) for baseline in baselines}
     if passing := [judge for judge in judges if judge.name in beat_coin.intersection(*beat.values())]:
         return passing[0].name, list(_recommend(passing, seed))
     advice = [] if beat_coin else ["No judge beats a coin by more than chance."]
     for baseline in baselines:
-        if not beat[baseline.name] and baseline.outcomes.lead_over(COIN, seed).value > 0:
+        if not beat[baseline.name] and baseline.outcomes.signal(seed).value > 0:
             what = "the user's reactions" if baseline.name == USER_TURNS else "length"
             rule = f"{_RULES[baseline.name]} is right on {baseline.accuracy}"
             advice.append(f"No judge beats {what} by more than chance: {rule}.")
@@ -72,7 +72,7 @@ def advise(judges: Sequence[JudgeReport], baselines: Sequence[JudgeReport], seed
     else:
         step = "Try a stronger model, describe the job in `task`, or tune a judge's prompt with `compile`."
     advice = advice or ["No one judge beats a coin and every baseline by more than chance."]
-    return None, [*advice, f"Do not choose a judge on this audit alone. {step}"]
+    return None, [*advice, f"Do not choose a judge on this audit alone. {step}", *_about_ties(best)]
 
 
 def _recommend(passing: Sequence[JudgeReport], seed: int) -> Iterator[str]:
@@ -84,17 +84,21 @@ def _recommend(passing: Sequence[JudgeReport], seed: int) -> Iterator[str]:
             for judge in passing
             if (price := judge.cost_per_1000_pairs) is not None
             and price < cost / 2
-            and best.outcomes.lead_over(judge.outcomes.credit, seed).p_value > SIGNIFICANCE
+            and best.outcomes.lead_over(judge.outcomes, seed).p_value > SIGNIFICANCE
         }
         if cheaper:
             name = min(cheaper, key=cheaper.__getitem__)
             yield f"{name} costs {cheaper[name] / cost:.0%} as much, and these pairs do not show it to be worse."
     if weak := [name for name, rate in best.by["criterion"].items() if rate.value <= COIN]:
         yield f"Do not rely on it for {', '.join(weak)}: there it is right on half of the pairs at most."
-    if best.ties.value >= MANY_TIES and best.accuracy_untied:
+    yield from _about_ties(best)
+
+
+def _about_ties(judge: JudgeReport) -> Iterator[str]:
+    if judge.ties.value >= MANY_TIES and judge.accuracy_untied and judge.accuracy_untied.low > COIN:
         yield (
-            f"It gives both sides the same score in {best.ties.value:.0%} of pairs, and is right on "
-            f"{best.accuracy_untied.value:.0%} of the others. A finer scale would help it most."
+            f"{judge.name} gives both sides the same score in {judge.ties.value:.0%} of pairs, and is right on "
+            f"{judge.accuracy_untied.value:.0%} of the others. A finer scale may help it."
         )
 
 

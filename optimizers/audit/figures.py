@@ -37,6 +37,13 @@ class Preferences:
         hits, among = np.broadcast_arrays(np.atleast_2d(hits), np.atleast_2d(among))
         return share((hits & among).mean(axis=0), among.mean(axis=0), self.groups)
 
+    def difference(self, first: Floats, second: Floats | float, seed: int, among: Mask | bool = True) -> Difference:
+        """A paired test over the pairs that have a preferred side."""
+        counted = self.decided & among
+        return paired_difference(
+            first[counted], np.broadcast_to(second, first.shape)[counted], self.groups[counted], seed
+        )
+
     def longer_wins(self) -> Share | None:
         return self.share(self.preferred == self.longer, self.decided & (self.longer != 0))
 
@@ -69,15 +76,13 @@ class PairScores:
     def tied(self) -> Mask:
         return np.asarray((self.choice == 0) & ~self.failed)
 
-    @cached_property
-    def credit(self) -> Floats:
-        """For each pair, the share of runs that were right if a tie is settled by a coin. This makes a coin's 0.5."""
-        return np.asarray((self.right + self.tied / 2).mean(axis=0))
+    def lead_over(self, rival: "PairScores | None", seed: int) -> Difference:
+        """Its lead in accuracy over `rival`, or with None over a coin."""
+        return self.labels.difference(self.right.mean(axis=0), rival.right.mean(axis=0) if rival else COIN, seed)
 
-    def lead_over(self, credit: Floats | float, seed: int, among: Mask | bool = True) -> Difference:
-        counted = self.labels.decided & among
-        other = np.broadcast_to(credit, counted.shape)
-        return paired_difference(self.credit[counted], other[counted], self.labels.groups[counted], seed)
+    def signal(self, seed: int, among: Mask | bool = True) -> Difference:
+        """Its lead over a coin when a coin also settles its ties, so that ties neither help nor hurt."""
+        return self.labels.difference((self.right + self.tied / 2).mean(axis=0), COIN, seed, among)
 
     def rate(self, hits: Mask, among: Mask | bool = True) -> Share | None:
         """Over the pairs that have a preferred side."""
@@ -130,10 +135,8 @@ class PairedTest:
 
 def compare(judges: Mapping[str, PairScores], seed: int) -> list[PairedTest]:
     """Every two judges, in the order given."""
-    labels = next(iter(judges.values())).labels
-    right = {name: outcomes.right.mean(axis=0)[labels.decided] for name, outcomes in judges.items()}
     names = list(combinations(judges, 2))
-    leads = [paired_difference(right[a], right[b], labels.groups[labels.decided], seed) for a, b in names]
+    leads = [judges[a].lead_over(judges[b], seed) for a, b in names]
     adjusted = holm([lead.p_value for lead in leads])
     return [
         PairedTest(*two, lead.value, lead.low, lead.high, p)

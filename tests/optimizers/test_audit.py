@@ -91,6 +91,14 @@ def test_runs_are_fresh_calls_and_a_second_audit_is_free(provider):
     assert (again.usage.calls, again.judges[0].run_accuracies) == (0, [1, 1, 0.5])
 
 
+def test_every_run_and_criterion_goes_in_one_batch(provider, monkeypatch):
+    monkeypatch.setattr("steelyard.core.lm.batches.FIRST_POLL", 0.01)
+    monkeypatch.setattr("steelyard.core.lm.batches.GATHERING", 0.02)
+    found = audit(provider, pairs=PAIRS[:6], batch=True)
+    assert [len(batch.requests) for batch in provider.batches.submitted] == [3 * 12]
+    assert (found.judges[0].accuracy.value, len(provider.requests)) == (1, 1)  # only the trial call is live
+
+
 def test_a_judge_reads_one_side_its_criterion_and_the_policy_and_nothing_else(provider, tmp_path):
     def side(reply):
         return (Message("user", "Hi"), Message("tool", "word " * 1000), Message("assistant", reply))

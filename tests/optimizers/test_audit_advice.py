@@ -77,6 +77,13 @@ def test_no_judge_is_recommended_when_none_beats_a_coin():
     assert "comes first" not in found.headline()
 
 
+def test_a_judge_that_mostly_ties_does_not_beat_a_coin_and_is_told_why():
+    pairs = conversations(20) + conversations(40, context="Hidden.")
+    advice = steelyard.audit(pairs, lambda output, context: bool(not context and "fixed" in output)).advice
+    assert advice[0].startswith("No judge beats a coin")
+    assert "right on 100% of the others" in advice[-1]
+
+
 def test_the_advice_names_a_weak_criterion_and_many_ties():
     def blind_to_some(output, context):
         return bool(not context and "fixed" in output)
