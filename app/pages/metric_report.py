@@ -5,11 +5,11 @@ from dataclasses import dataclass
 from typing import Literal
 
 from steelyard.core.rows import Row
-from steelyard.optimizers.fusion.headline import BASELINE_TITLES, headline, on_more_labels
+from steelyard.optimizers.fusion.headline import BASELINE_TITLES, headline, on_more_labels, trust
 from steelyard.pages import robustness
 from steelyard.pages.plots import Plot, Point, line, scatter
 from steelyard.pages.rendering import render_page
-from steelyard.programs.learned.evaluation import CurvePoint
+from steelyard.programs.learned.evaluation import CurvePoint, RaterProfile
 from steelyard.programs.learned.metric import LearnedMetric
 
 DISAGREEMENTS_SHOWN = 6
@@ -17,7 +17,8 @@ MOST_ROWS_SHOWN = 1000
 PARTS_ON_FIRST_SCREEN = 3
 STEADY = 0.8  # of resamples; a part that rests on one or two rows is missing from more
 MUCH_WEIGHT = 0.25
-STRONG_TAU, MODERATE_TAU = 0.5, 0.25
+NOTABLE_OFFSET = 0.3  # standard deviations
+AT_ODDS = 0.2  # a rater's τ with the others
 
 
 @dataclass(frozen=True)
@@ -28,7 +29,7 @@ class Shown:
 
 
 @dataclass(frozen=True)
-class Trust:
+class TrustBox:
     tone: Literal["good", "caution", "bad"]
     answer: str
     reasons: Sequence[str]
@@ -47,8 +48,9 @@ def metric_report(metric: LearnedMetric) -> str:
         evaluation=evaluation,
         agreement=agreement,
         trust=_trust(metric),
-        headline=agreement and headline(agreement),
-        guidelines=[],
+        headline=headline(agreement),
+        guidelines=metric.guidelines,
+        raters=_raters(evaluation.raters, metric.data.weights.spread),
         cares=_cares(metric) if meaningful else [],
         on_counts=_on_counts(metric),
         next_steps=list(_next_steps(metric)),
@@ -63,29 +65,34 @@ def metric_report(metric: LearnedMetric) -> str:
     )
 
 
-def _trust(metric: LearnedMetric) -> Trust:
+def _trust(metric: LearnedMetric) -> TrustBox:
     """Green only for a metric that agrees with people, and that every attempt to fool has failed on."""
     agreement, checked = metric.agreement, metric.evaluation.robustness
-    gaming = robustness.verdict(checked) if checked else "It has not been checked for ways to fool it."
-    if agreement is None:
-        return Trust("caution", "Not checked against people.", ["No one's ratings went into it.", gaming])
-    if not agreement.significant:
-        return Trust("bad", "No. It is no better than chance.", ["Guessing could order unseen outputs as well."])
-    share = agreement.auc or (agreement.pairs.accuracy if agreement.unit == "pairs" and agreement.pairs else None)
-    often = f"about {share or (1 + agreement.tau) / 2:.0%} of the time"
-    reasons = [f"Of two unseen outputs, it prefers the one that people did {often}. Guessing gives 50%.", gaming]
+    level, answer = trust(metric.evaluation)
+    if level == "untrusted":
+        return TrustBox("bad", answer, ["Guessing could order unseen outputs as well."])
+    reasons = [robustness.verdict(checked) if checked else "It has not been checked for ways to fool it."]
+    if agreement:
+        share = agreement.auc or (agreement.pairs.accuracy if agreement.unit == "pairs" and agreement.pairs else None)
+        often = f"about {share or (1 + agreement.tau) / 2:.0%} of the time"
+        reasons.insert(0, f"Of two unseen outputs, it prefers the one that people did {often}. Guessing gives 50%.")
     missed = 1 - checked.sensitivity if checked and checked.sensitivity is not None else 0.0
     if missed > 0.5:
-        reasons.append(f"It missed {missed:.0%} of outputs that were damaged on purpose.")
+        reasons.append(f"But it missed {missed:.0%} of outputs that were damaged on purpose.")
     if metric.fooled_by:
-        return Trust("bad", "Only on outputs like the rated ones: it can be fooled.", reasons)
-    strength = 2 * share - 1 if share else agreement.tau
-    if strength < MODERATE_TAU:
-        return Trust("caution", "Only weakly, over many rows.", reasons)
-    answer = "Yes, to rank outputs and compare systems."
-    if strength < STRONG_TAU:
-        answer = "Yes for averages, less for single outputs."
-    return Trust("good" if checked and not checked.untested and missed <= 0.5 else "caution", answer, reasons)
+        return TrustBox("bad", answer, reasons)
+    return TrustBox("good" if level == "trusted" and missed <= 0.5 else "caution", answer, reasons)
+
+
+def _raters(raters: Sequence[RaterProfile], spread: float) -> list[list[str]]:
+    """With its header. `spread` is that of the metric's scores."""
+    table = [["Rater", "Ratings", "Above the others by", "τ with the others", "Seems"]]
+    for rater in raters:
+        seems = ["lenient" if rater.offset > 0 else "harsh"] if abs(rater.offset) > NOTABLE_OFFSET * spread else []
+        seems += ["at odds with the others"] if rater.tau is not None and rater.tau < AT_ODDS else []
+        tau = "-" if rater.tau is None else f"{rater.tau:.2f}"
+        table.append([rater.name, f"{rater.ratings:,}", f"{rater.offset:+.2g}", tau, ", ".join(seems)])
+    return table
 
 
 def _judgements(metric: LearnedMetric) -> list[str]:

@@ -6,6 +6,7 @@ from dataclasses import asdict, dataclass, replace
 from typing import Any, Literal
 
 import numpy as np
+from scipy.special import logit
 
 from steelyard.core.errors import SteelyardError
 from steelyard.core.lm.failures import CallFailed
@@ -183,6 +184,8 @@ def _trend(log: ScoreLog, column: str, scores: Floats, clusters: Ints) -> Trend:
     if log.metric.agreement is not None:
         # A part's contribution over its weight is its distance from the labelled rows' mean, in their deviations.
         newest = np.nan_to_num(np.reshape(log.parts, (len(scores), -1))[known][times >= times.quantile(1 - NEWEST)])
+        if weights.logistic:
+            newest = _in_log_odds(newest, weights.baseline)
         for name, values in zip(log.metric.weights, newest.T, strict=True):
             distance = values / (weights.terms[name].weight or np.inf)
             if abs(distance.mean()) - 2 * distance.std() / np.sqrt(len(distance)) > DRIFTED:
@@ -190,3 +193,11 @@ def _trend(log: ScoreLog, column: str, scores: Floats, clusters: Ints) -> Trend:
         like_labelled = sum(abs(log.metric.weights[name]) for name in drifted) < MUCH_DRIFT
     periods = slices.find_periods(*rows, weights.label_range)
     return Trend(column, periods, *slices.find_change(*rows), undated, drifted, like_labelled)
+
+
+def _in_log_odds(parts: Floats, baseline: float) -> Floats:
+    """Contributions to a probability, on the scale of the weights that made them."""
+    total = parts.sum(axis=1, keepdims=True, dtype=float)
+    odds = logit(np.clip(baseline + total, 1e-6, 1 - 1e-6)) - logit(baseline)
+    slope_at_baseline = np.full_like(total, 1 / (baseline * (1 - baseline)))
+    return np.asarray(parts * np.divide(odds, total, out=slope_at_baseline, where=np.abs(total) > 1e-6))

@@ -129,6 +129,13 @@ def test_a_gain_is_refused_for_guarded_strange_or_fooling_outputs(monkeypatch):
     assert padded.verdict is None and "fools the metric (padding)" in padded.doubts[-1]
 
 
+def test_a_metric_with_no_labels_gives_a_verdict_and_says_so():
+    data = column_metric().data
+    rubric = steelyard.LearnedMetric(replace(data, evaluation=replace(data.evaluation, agreement=None)))
+    found = steelyard.compare(rubric, judged(40, 1), judged(40, 2, -1))
+    assert found.verdict == "worse" and "not checked against people" in as_text(found)
+
+
 def test_a_label_column_copied_from_a_is_ignored():
     a = essays(100, 1)
     stale = [{**row, "label": old["label"]} for row, old in zip(WORSE, a, strict=True)]

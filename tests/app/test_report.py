@@ -7,7 +7,7 @@ import pytest
 
 import steelyard
 from steelyard.pages.metric_report import metric_report
-from steelyard.programs.learned.evaluation import ProbeResult, Robustness
+from steelyard.programs.learned.evaluation import CheckFailure, ProbeResult, RaterProfile, Robustness
 from tests.app.test_pages import HOSTILE, browser  # noqa: F401 - a fixture
 
 from scripted.systems import column_metric, judged
@@ -106,6 +106,18 @@ def test_what_raters_care_about_names_judges_before_counts_and_only_steady_count
     cards = {name: replace(card, cost="lm") if name in (first, *others) else card for name, card in data.cards.items()}
     report_with(page, replace(data, cards=cards), chosen={first: 0.6, second: 1.0})
     assert page.locator("#cares a").all_inner_texts() == [first, *others[:2]]
+
+
+def test_guidelines_raters_and_strict_checks_are_shown_and_a_rubric_says_that_it_is_unchecked(page, monkeypatch):
+    monkeypatch.setattr(steelyard.LearnedMetric, "guidelines", ["Raters want a date."])
+    raters = [RaterProfile("ann", 20, -0.9, 0.6), RaterProfile("bo", 20, 0.0, 0.05)]
+    report_with(page, raters=raters, check_failures=[CheckFailure("no_promises", "e3", 4.5, HOSTILE)])
+    assert page.locator("#cares li").all_inner_texts() == ["Raters want a date."]
+    seems = page.locator("#raters + div td:last-child").all_inner_texts()
+    assert seems == ["harsh", "at odds with the others"]
+    assert HOSTILE in page.inner_text("#check-failures") and page.evaluate(CUT_OFF) == []
+    report_with(page, agreement=None, held_out=[], correlations={}, chosen={}, learning_curve=[])
+    assert "Not checked against people" in page.inner_text("#trust.caution")
 
 
 def test_a_diagnosis_answers_first_and_fits_a_phone(page, tmp_path):
