@@ -87,7 +87,7 @@ def test_in_a_notebook_search_reads_whole_rows_and_counts_them_and_rows_and_card
         (probed(0.95, 0.8), "bad", "fooled by padding"),
         (None, "caution", "has not been checked"),
         (replace(probed(0, 0), untested=("padding",)), "caution", "incomplete"),
-        (probed(0.2, -1.2), "good", "No attempt to game it raised"),
+        (probed(0.2, -1.2), "good", "No attempt to game it"),
     ],
 )
 def test_the_trust_box_is_green_only_if_nothing_fooled_the_metric(page, robustness, tone, words):
