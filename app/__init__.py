@@ -5,8 +5,11 @@ from typing import TYPE_CHECKING, Any
 
 from steelyard import aliases
 
+_MODULES = ("adapters", "bank")
+
 if TYPE_CHECKING:
     from steelyard import adapters as adapters
+    from steelyard import bank as bank
     from steelyard.api import learn, refit, rubric
     from steelyard.auditing import audit
     from steelyard.checking import check
@@ -95,15 +98,15 @@ __all__ = [
 
 
 def __getattr__(name: str) -> Any:
-    if name == "adapters":
-        return importlib.import_module("steelyard.adapters")
+    if name in _MODULES:
+        return importlib.import_module(f"steelyard.{name}")
     if name not in _HOMES:
         raise AttributeError(f"module 'steelyard' has no attribute {name!r}")
     return getattr(importlib.import_module(f"steelyard.{_HOMES[name]}"), name)
 
 
 def __dir__() -> list[str]:
-    return [*__all__, "adapters"]
+    return [*__all__, *_MODULES]
 
 
 aliases.install()

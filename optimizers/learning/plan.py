@@ -21,7 +21,7 @@ from steelyard.programs.learned.teaching import Teaching
 
 Judging = Literal["panel", "separate"]
 
-CHECK_ROWS_LOCAL, CHECK_ROWS_HOSTED, CHECK_ROWS_FREE = 3, 8, 20
+CHECK_ROWS_LOCAL, CHECK_ROWS_HOSTED, CHECK_ROWS_FREE = 2, 3, 20  # a row takes about 13 calls
 DEFAULT_TOKEN_BUDGET = 1300  # per row: 80 rows take about seven minutes on two cores
 EXAMPLE_TOKENS_HOSTED, EXAMPLE_TOKENS_LOCAL = 4500, 600
 TEACHER_TOKENS_HOSTED, TEACHER_TOKENS_LOCAL = 20_000, 2000

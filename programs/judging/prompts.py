@@ -10,7 +10,7 @@ from dspy.adapters import Prompt
 from dspy.lm15 import Message
 
 from steelyard.core.lm.backend import Reply, Token
-from steelyard.core.lm.scheduled import judging, without_thinking
+from steelyard.core.lm.scheduled import judging, reading_tokens, without_thinking
 from steelyard.metric_bank.criteria import Criterion
 from steelyard.programs.adapters import CheckedAdapter
 from steelyard.programs.judging import verdicts
@@ -64,10 +64,11 @@ class JudgeAdapter(CheckedAdapter):
         return options
 
     def __call__(self, lm: Any, lm_kwargs: Any, signature: Any, demos: Any, inputs: Any) -> Any:
-        with judging():
+        with judging(), reading_tokens() as read:
             values = super().__call__(lm, {**lm_kwargs, **self.options()}, signature, demos, inputs)
         for value in values:
-            tokens = [(t.token, {top.token: top.logprob for top in t.top}) for t in value.pop("logprobs", None) or ()]
+            wrapped = value.pop("logprobs", None) or ()  # from a plain dspy.LM; ours skips that slow wrapping
+            tokens = read or [(each.token, {top.token: top.logprob for top in each.top}) for each in wrapped]
             value["weighed"] = bool(tokens)
             if tokens:
                 self._weigh(value, tokens)
