@@ -103,8 +103,8 @@ def main() -> None:
     parser.add_argument("--timeout", type=float, default=60)
     parser.add_argument("--concurrency", type=int, default=16)
     args = parser.parse_args()
-    with ThreadPoolExecutor(len(args.sets)) as pool:
-        list(pool.map(lambda name: measure(name, args), args.sets))
+    for name in args.sets:
+        measure(name, args)
 
 
 if __name__ == "__main__":
