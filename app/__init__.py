@@ -1,11 +1,13 @@
 """Learn an evaluation metric from a task description and under 100 human ratings."""
 
 import importlib
+import threading
 from typing import TYPE_CHECKING, Any
 
 from steelyard import aliases
 
 _MODULES = ("adapters", "bank")
+_importing = threading.RLock()  # DSPy breaks when two threads import it at once
 
 if TYPE_CHECKING:
     from steelyard import adapters as adapters
@@ -98,11 +100,11 @@ __all__ = [
 
 
 def __getattr__(name: str) -> Any:
-    if name in _MODULES:
-        return importlib.import_module(f"steelyard.{name}")
-    if name not in _HOMES:
+    if name not in (*_HOMES, *_MODULES):
         raise AttributeError(f"module 'steelyard' has no attribute {name!r}")
-    return getattr(importlib.import_module(f"steelyard.{_HOMES[name]}"), name)
+    with _importing:
+        module = importlib.import_module(f"steelyard.{_HOMES.get(name, name)}")
+    return module if name in _MODULES else getattr(module, name)
 
 
 def __dir__() -> list[str]:
