@@ -77,7 +77,7 @@ def _read(said_by_place: tuple[tuple[int, str], ...], asked: str, source_text: s
     topic = source.union(*(terms(text) for *_, text in pieces if _within(terms(text), source) > _TOPICAL_SHARE))
     all_pairs = {pair for *_, text in pieces for pair in ngrams(words(text), 2)}
     echoes = _within(asked_pairs, all_pairs) >= _SAME_SHARE and len(all_pairs - asked_pairs) > len(asked_pairs) / 10
-    read, said_pairs, said = [], set[tuple[str, ...]](), set[str]()
+    read, said_pairs, said = list[Sentence](), set[tuple[str, ...]](), set[str]()
     for place, start, text in pieces:
         content, specific, pairs = _content(text), terms(text), set(ngrams(words(text), 2))
         is_prose, copied = not text.startswith("```"), _within(pairs, asked_pairs)
