@@ -153,7 +153,7 @@ def _with_safeguards(
         others = well_rated([row for row, own in zip(rows, folds, strict=True) if own != fold])
         unseen = calibrate(others, wanted, may_encode=safeguards.least_cosine is not None)
         metric = LearnedMetric(replace(data, safeguards=unseen))
-        for place in np.flatnonzero(folds == fold):
+        for place in np.flatnonzero(folds == fold).tolist():
             before = metric.result(rows[place].id, scores[place])
             after = metric.guard(rows[place], before)
             capped[place] = bool(CAPS.keys() & after.guarded or after.failed)
