@@ -43,10 +43,11 @@ class BatchAPI(Protocol):
 
 def batch_api(backend: Backend) -> BatchAPI:
     endpoint = getattr(backend, "endpoint", None)
-    kind = {"openai": _OpenAIBatches, "anthropic": _AnthropicBatches}.get(endpoint.provider if endpoint else "")
-    if kind is None or endpoint is None:
-        raise InputError(f"`batch` works with openai/ and anthropic/ models, and {backend.info.name} is neither.")
-    return kind(backend.info, endpoint)
+    if endpoint and endpoint.provider == "openai":
+        return _OpenAIBatches(backend.info, endpoint)
+    if endpoint and endpoint.provider == "anthropic":
+        return _AnthropicBatches(backend.info, endpoint)
+    raise InputError(f"`batch` works with openai/ and anthropic/ models, and {backend.info.name} is neither.")
 
 
 class _Batches:
@@ -110,7 +111,7 @@ class _OpenAIBatches(_Batches):
             return None
         if batch.status == "failed" and (errors := batch.errors and batch.errors.data):
             return diagnose_body(errors[0].model_dump(), secrets=self._model.secrets)
-        results = {}
+        results: dict[str, Any] = {}
         for file_id in filter(None, (batch.output_file_id, batch.error_file_id)):
             results |= _by_key((await self._call("afile_content", file_id=file_id)).content, lambda line: line)
         return results

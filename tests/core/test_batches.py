@@ -1,7 +1,9 @@
+import json
 import logging
 import signal
 import threading
 import time
+from pathlib import Path
 
 import dspy
 import pytest
@@ -14,7 +16,7 @@ from steelyard.programs.judging.prompts import STATED
 from provider import Provider
 from scripted.answers import answer
 from scripted.exchange import Drop, Refusal
-from support import panel, scripted_lm, some_rows, values
+from support import panel, rated, run, scripted_lm, some_rows, unlabelled, values, write_jsonl
 
 both = pytest.mark.parametrize("model", ["openai/scripted", "anthropic/claude-scripted"])
 
@@ -133,3 +135,17 @@ def test_a_users_dspy_lm_can_be_batched(provider):
 def test_a_provider_with_no_batch_api_is_refused_before_any_call(provider):
     with pytest.raises(InputError, match="`batch` works with"):
         scripted_lm(provider, "hosted_vllm/scripted", batch=True)
+
+
+def test_score_makes_one_batch_at_the_cost_that_its_dry_run_gave(provider, tmp_path):
+    data = write_jsonl(tmp_path / "rows.jsonl", unlabelled(rated(6)))
+    metric = Path(__file__).parents[1] / "saved" / "metric-1"
+
+    def usage(*flags):
+        finished = run("score", metric, data, "--api-base", provider.url, "--price", "1,4", "--batch", "--json", *flags)
+        return json.loads(finished.stdout)["usage"]
+
+    expected, spent, left = usage("--dry-run"), usage(), usage("--dry-run")
+    assert sizes(provider) == [spent["calls"]] and not provider.requests
+    assert expected["cost"] == pytest.approx(spent["cost"], rel=0.25)
+    assert (left["calls"], left["saved_calls"]) == (0, spent["calls"])
