@@ -1,10 +1,11 @@
 """What to do about an audit's figures, in sentences."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
-from steelyard.core.stats.shares import Difference, holm
+from steelyard.core.stats.arrays import Mask
+from steelyard.core.stats.shares import Difference, Share, holm
 from steelyard.optimizers.audit.baselines import LONGER, SHORTER, USER_TURNS
 from steelyard.optimizers.audit.figures import COIN, PairScores
 from steelyard.optimizers.audit.pairs import Case
@@ -33,20 +34,21 @@ def leak_warnings(baselines: Sequence[JudgeReport], cases: Sequence[Case], seed:
     """For each baseline that explains the pairs, or failing that, the pairs of one criterion."""
     criteria = np.array([case.slice("criterion") for case in cases])
     for baseline in baselines:
-        scores, by_criterion = baseline.outcomes, baseline.by["criterion"]
-        leads = [scores.signal(seed, criteria == name) for name in by_criterion]
-        explained = [
-            f"{rate} of the {name} pairs"
-            for (name, rate), lead, shown in zip(by_criterion.items(), leads, _shown(leads), strict=True)
-            if shown and COIN + lead.value >= EXPLAINS
-        ]
-        overall = scores.signal(seed)
-        if _shown([overall])[0] and COIN + overall.value >= EXPLAINS:
-            explained = [f"{baseline.accuracy} of these pairs"]
-        if explained:
-            rule = _RULES[baseline.name].capitalize()
-            ties = f" It ties on {baseline.ties.value:.0%} of all pairs." if baseline.ties.value >= MANY_TIES else ""
-            yield f"{rule} is right on {' and '.join(explained)}.{ties} {_RISKS[baseline.name]}"
+        slices = {f"the {name} pairs": (rate, criteria == name) for name, rate in baseline.by["criterion"].items()}
+        explained = _explained(baseline.outcomes, {"these pairs": (baseline.accuracy, True)}, seed)
+        if explained := explained or _explained(baseline.outcomes, slices, seed):
+            yield f"{_RULES[baseline.name].capitalize()} is {'; and '.join(explained)}. {_RISKS[baseline.name]}"
+
+
+def _explained(scores: PairScores, subsets: Mapping[str, tuple[Share, Mask | bool]], seed: int) -> list[str]:
+    """In words, each subset of the pairs that `scores` explain. A subset is its accuracy and its members."""
+    signals = [scores.signal(seed, among) for _, among in subsets.values()]
+    return [
+        # A signal is half of right less wrong.
+        f"right on {right.value:.1%} of {name} and wrong on {abs(right.value - 2 * signal.value):.1%}"
+        for (name, (right, _)), signal, shown in zip(subsets.items(), signals, _shown(signals), strict=True)
+        if shown and COIN + signal.value >= EXPLAINS
+    ]
 
 
 def advise(judges: Sequence[JudgeReport], baselines: Sequence[JudgeReport], seed: int) -> tuple[str | None, list[str]]:

@@ -64,7 +64,7 @@ def main() -> None:
     made = steelyard.synthesize(args.out / "pairs.jsonl", args.lm, **cells, **roles, **calls)
     print(made.outcomes, made.kept_by, *made.warnings, sep="\n")
 
-    reader = dspy.LM(args.reader, api_base=args.api_base, timeout=3000)
+    reader = dspy.LM(args.reader, model_type="chat", api_base=args.api_base, timeout=3000)
     draws = harness.read_rows(Path(made.to_dict()["draws_file"]))
     with ThreadPoolExecutor(len(draws)) as pool:
         votes = harness.write_rows(args.out / "votes.jsonl", pool.map(lambda draw: blind_vote(draw, reader), draws))

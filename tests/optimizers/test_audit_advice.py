@@ -68,7 +68,7 @@ def test_no_judge_is_recommended_when_length_does_as_well(padding, side):
 def test_length_may_explain_one_criterion_only():
     pairs = conversations(12, padding=lambda n: (5, 0), criterion="friendliness")
     (warning,) = steelyard.audit(pairs + conversations(80, criterion="task_resolution"), reads).warnings
-    assert "of the friendliness pairs" in warning
+    assert "100.0% of the friendliness pairs and wrong on 0.0%" in warning
 
 
 def test_no_judge_is_recommended_when_none_beats_a_coin():
