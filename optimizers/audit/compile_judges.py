@@ -16,6 +16,7 @@ from steelyard.optimizers.audit.judges import ModelJudge
 from steelyard.optimizers.audit.pairs import Case
 from steelyard.optimizers.compile import search
 from steelyard.optimizers.compile.search import Optimizer, Result, compile_program, split_by_group
+from steelyard.programs.judging.judges import PROMPT_VERSION
 from steelyard.programs.judging.pair_judge import PairJudge, Sides
 from steelyard.programs.judging.prompts import MODES
 from steelyard.programs.saved_steps import not_compiled, read_program, save_program
@@ -34,9 +35,10 @@ class CompiledJudge:
     instructions: str
     seen: list[str]  # fingerprints of the pairs that the optimiser was given, which no audit may count
     result: Result
+    prompt_version: int = 1  # of the text around the instructions, which were tuned to it
 
     def program(self) -> PairJudge:
-        return PairJudge(self.task, MODES[self.mode], self.tool_chars, self.instructions)
+        return PairJudge(self.task, MODES[self.mode], self.tool_chars, self.instructions, self.prompt_version)
 
     def save(self, path: Path) -> None:
         settings = {name: value for name, value in asdict(self).items() if name != "instructions"}
@@ -49,7 +51,7 @@ class CompiledJudge:
             judge = TypeAdapter(cls).validate_python(saved.settings | {"instructions": saved.instructions})
         except ValidationError as error:
             raise not_compiled(path) from error
-        if judge.mode not in MODES:
+        if judge.mode not in MODES or judge.prompt_version > PROMPT_VERSION:
             raise InputError(f"{path} was written by a newer Steelyard. Upgrade to read it.")
         return judge
 
@@ -66,7 +68,7 @@ def compile_judge(
     made = compile_program(judge, examples, groups, _grade, optimizer=optimizer, lm=lm, writer=writer, seed=seed)
     seen = student.seen | {case.fingerprint for case in cases if case.pair.group in made.seen}
     prompt = judge.mode.name, judge.task, judge.tool_chars, made.program.rate.signature.instructions
-    return CompiledJudge(lm.info.name, lm.info.endpoint, *prompt, sorted(seen), made.result)
+    return CompiledJudge(lm.info.name, lm.info.endpoint, *prompt, sorted(seen), made.result, judge.prompt_version)
 
 
 def unseen_cases(cases: Sequence[Case], seed: int) -> list[Case]:

@@ -123,7 +123,7 @@ class JudgeResolver:
     def _learned(self, metric: LearnedMetric, name: str) -> LearnedJudge:
         copy = metric.spending_from(self.scheduler, self._api_base_for(metric), self.options.price)
         judge = LearnedJudge(name=name, kind="learned metric", lm=copy.judge_lm(), metric=copy)
-        if metric.agreement is None:
+        if not metric.checked:
             judge.kind = "rubric, not checked against people"
             judge.warnings.append(f"{name} was made without labels, so it is not checked against people.")
         return judge

@@ -8,9 +8,9 @@ import dspy
 from steelyard.core.lm.failures import CallFailed
 from steelyard.core.rows import Row
 from steelyard.metric_bank.criteria import OVERALL
-from steelyard.programs.judging.items import Item, inert, render, shorten
-from steelyard.programs.judging.judges import EXAMPLE_CHARS, ITEM_CHARS, Judge, Rate
-from steelyard.programs.judging.prompts import YES_NO, Mode
+from steelyard.programs.judging.items import inert, render, shorten
+from steelyard.programs.judging.judges import EXAMPLE_CHARS, PROMPT_VERSION, Judge, Rate
+from steelyard.programs.judging.prompts import Mode
 from steelyard.programs.synthesis.criteria import PairCriterion
 
 DEFAULT_TASK = "Do what the user asks, and keep to any policy that is given."
@@ -28,20 +28,22 @@ class Sides:
         return f"Criterion: {inert(str(self.criterion or OVERALL.name))}\nSide a:\n{a}\nSide b:\n{b}"
 
 
-class _WholeResultsJudge(Judge):
-    def item(self, row: Row, limit: int | None = None) -> Item:
-        return super().item(row, limit) if self.mode == YES_NO else render(row, limit or ITEM_CHARS, tool_chars=None)
-
-
 class PairJudge(dspy.Module):
     """One set of instructions serves every criterion. Calls the LM of the surrounding `dspy.context`.
 
     Tool results are shown whole while they fit, unless `tool_chars` cuts them. PADMÉ cuts at 600.
     """
 
-    def __init__(self, task: str, mode: Mode, tool_chars: int | None = None, instructions: str = "") -> None:
+    def __init__(
+        self,
+        task: str,
+        mode: Mode,
+        tool_chars: int | None = None,
+        instructions: str = "",
+        prompt_version: int = PROMPT_VERSION,
+    ) -> None:
         super().__init__()
-        self.task, self.mode, self.tool_chars = task, mode, tool_chars
+        self.task, self.mode, self.tool_chars, self.prompt_version = task, mode, tool_chars, prompt_version
         self.rate = dspy.Predict(Rate.with_instructions(instructions) if instructions else Rate)
 
     def forward(self, sides: Sides) -> dspy.Prediction:
@@ -59,7 +61,7 @@ class PairJudge(dspy.Module):
             name = re.sub(r"\W+", "_", criterion.name.lower()).strip("_") or "criterion"
             question = f"{criterion.description} Does the assistant do well on {criterion.name.replace('_', ' ')}?"
             asked = replace(OVERALL, name=name, question=inert(" ".join(question.split())))
-        judge = _WholeResultsJudge(self.task, asked, self.mode)
+        judge = Judge(self.task, asked, self.mode, prompt_version=self.prompt_version)
         judge.rate = self.rate
         return judge
 

@@ -67,6 +67,13 @@ def test_every_kind_of_judge_in_one_audit(provider, tmp_path):
     assert found.headline().startswith("function ties with lm, saved, learned: each is right on 100.0%")
 
 
+def test_a_metric_made_without_labels_is_audited_and_marked(provider):
+    rubric = steelyard.rubric("Reply politely.", lm=MODEL, api_base=provider.url)
+    found = audit(provider, {"rubric": rubric}, PAIRS[:4], runs=1)
+    assert "not checked against people" in found.judges[0].kind
+    assert "not checked against people" in found.warnings[0]
+
+
 def test_a_metric_for_which_lower_is_better_is_turned_round():
     pairs = [
         {"input": str(n), "a": "red fox", "b": "blue whale", "reference": "red fox", "preferred": "a"} for n in "12"

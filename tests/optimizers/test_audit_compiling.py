@@ -119,6 +119,7 @@ def test_too_few_groups_are_refused_before_any_call(provider):
 def test_each_saved_format_still_loads(provider, tmp_path, saved):
     assert audit(provider, [saved], PAIRS[:4]).judges[0].kind == "compiled LM"
     assert all("Reward warmth" in asked.text for asked in provider.requests)
+    assert CompiledJudge.read(saved).program().on(None).prompt_version == (1 if saved == SAVED else 2)
     for change, message in (({"format_version": 3}, "newer Steelyard"), ({"instructions": None}, "damaged")):
         (tmp_path / "j.json").write_text(json.dumps(json.loads(saved.read_text()) | change))
         with pytest.raises(InputError, match=message):
