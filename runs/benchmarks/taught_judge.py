@@ -16,7 +16,7 @@ import dspy
 import numpy as np
 from scipy.stats import kendalltau, somersd
 
-import steelyard
+from steelyard import Judge, learn
 
 from runs.harness import OUT, Record, read_rows, split_by_group, write_rows
 
@@ -41,7 +41,7 @@ def load(folder: Path, name: str, seed: int) -> tuple[str, list[Record], list[Re
 
 def asked_once(task: str, rows: list[Record], args: argparse.Namespace) -> list[float]:
     endpoint = {"api_base": args.api_base, "api_key": os.environ.get("OPENAI_API_KEY", "none")} if args.api_base else {}
-    judge = steelyard.Judge(task)
+    judge = Judge(task)
     judge.set_lm(dspy.LM(args.lm, model_type="chat", timeout=args.timeout, cache=False, **endpoint))
     texts = [{key: row[key] for key in ("input", "output", "messages") if key in row} for row in rows]
     with ThreadPoolExecutor(args.concurrency) as pool:
@@ -74,7 +74,7 @@ def measure(name: str, args: argparse.Namespace) -> None:
     with ThreadPoolExecutor(1) as pool:
         plain = pool.submit(asked_once, task, unseen, args)
         settings = {"recipe": args.recipe, "example_tokens": args.example_tokens, "check_rows": args.check_rows}
-        metric = steelyard.learn(train, task, args.lm, judging=args.judging, **settings, **model)
+        metric = learn(train, task, args.lm, judging=args.judging, **settings, **model)
         metric.save(out)
         scores = metric.score(unseen)["score"].tolist()
     write_rows(

@@ -14,7 +14,7 @@ from steelyard import BudgetReached, InputError, SteelyardError
 
 from scripted.answers import answer
 from scripted.exchange import Refusal, chance
-from scripted.learning import between, criteria_in, is_judging, judged_text, verdicts
+from scripted.learning import between, criteria_in, is_judging, is_teaching, judged_text, verdicts
 from support import MODEL, TASK, learn, rated
 
 
@@ -25,20 +25,25 @@ def unseen_scores(metric, rows):
 def test_the_default_recipe_learns_what_only_a_judge_can_see(provider):
     rows = rated(80)
     for row in rows:
-        row["comment"], row["system"] = f"Remark on {row['id']}", "EXTRA-COLUMN"
-    metric = learn(provider, rows, refine=None, check_rows=None)
+        row["comment"], row["system"] = f"Remark on {row['id']}.", "EXTRA-COLUMN"
+    metric = learn(provider, rows, check_rows=None)
     asked_for = {name for asked in provider.requests for name in criteria_in(asked)}
-    assert {"meaning_kept", "polish", "like_the_examples", "predicted_rating", "overall_quality"} <= asked_for
-    assert any('{"names": [' in asked.text for asked in provider.requests)
-    assert any("Remark on" in between("examples", asked.text) for asked in provider.requests)
-    assert not any("Remark on" in asked.text for asked in provider.requests if is_judging(asked))
+    assert {"meaning_kept", "rating", "overall_quality"} <= asked_for
+    assert any('{"names": [' in asked.text for asked in provider.requests), "general criteria are retrieved"
+    assert all("Remark on" in between("examples", asked.text) for asked in filter(is_teaching, provider.requests))
+    assert not any("Remark on" in between("item", asked.text) for asked in provider.requests)
     assert not any("EXTRA-COLUMN" in asked.text for asked in provider.requests)
-    assert metric.evaluation.usage.calls == provider.stats["calls"] < 480
-    assert metric.agreement.n == 60 and metric.agreement.significant
-    assert metric.agreement.baselines.keys() == {"length", "plain_judge", "best_single", "no_judges"}
+    assert metric.evaluation.usage.calls == provider.stats["calls"] < 250
+    assert metric.agreement.n == 80 and metric.agreement.significant
     assert metric.agreement.baselines["no_judges"].lead_low > 0
-    assert metric.agreement.low < kendalltau(*unseen_scores(metric, rated(60, seed=1))).statistic
+    assert (
+        metric.agreement.low < kendalltau(*unseen_scores(metric, rated(60, seed=1))).statistic < metric.agreement.high
+    )
     assert metric.usage.calls == 60, "one call a row"
+    assert criteria_in(provider.requests[-1]) == ["rating", *(n for n in metric.data.panels[0].names if n != "rating")]
+    assert set(criteria_in(provider.requests[-1])) == set(metric.weights), "only weighted parts are paid for"
+    assert len(metric.weights) <= 7 and all(metric.weights.values()) and next(iter(metric.weights)) == "rating"
+    assert len({asked.messages[0]["content"] for asked in provider.requests[-60:]}) == 1, "one prefix to cache"
 
 
 def test_the_papers_recipe_generates_17_judges_and_keeps_five_parts(provider):
@@ -74,9 +79,18 @@ class Memoriser:
             ticket = re.search(r"ticket\w+", judged_text(asked))[0]
             knows = len(re.findall(rf"{ticket}\b", asked.text)) > 1
             return json.dumps(verdicts(asked, lambda *keys: self.labels[ticket] if knows else chance(*keys)))
-        shown = sorted(set(re.findall(r"ticket\w+", asked.text)))
+        shown = (
+            sorted(set(re.findall(r"ticket\w+", asked.text)))
+            if "<rating>" in asked.text or "scores" in asked.text
+            else []
+        )
         self.taught.update(shown)
-        return answer(asked).replace("for this task?", f"{' '.join(shown)}?").replace("rate the", " ".join(shown))
+        return (
+            answer(asked)
+            .replace("for this task?", f"{' '.join(shown)}?")
+            .replace("rate the", " ".join(shown))
+            .replace("Raters reward", " ".join(shown))
+        )
 
 
 @pytest.mark.parametrize(
@@ -87,7 +101,7 @@ def test_a_judge_that_memorises_its_examples_gains_nothing(provider, count, shar
     for row, place in zip(rows, random.Random(1).sample(range(count), count), strict=True):
         row["label"] = int(place < share_up * count)
     provider.script = memoriser = Memoriser(rows)
-    metric = learn(provider, rows, recipe=recipe, refine=int(count == 60))
+    metric = learn(provider, rows, recipe=recipe)
     assert len(memoriser.taught) >= 10
     assert not metric.agreement.significant
     assert max(metric.evaluation.correlations.values()) < 0.55
@@ -97,7 +111,9 @@ def test_a_judge_that_memorises_its_examples_gains_nothing(provider, count, shar
         ticket = re.search(r"ticket\w+", judged_text(asked))[0]
         if ticket in evaluated and "predicted_rating" not in asked.text:
             assert len(re.findall(rf"{ticket}\b", asked.text)) == 1
-    assert any("ticket" in between("criteria", asked.text) for asked in provider.requests)
+    assert any(
+        "ticket" in between("criteria" if recipe == "paper" else "guidelines", a.text) for a in provider.requests
+    )
 
 
 def test_seventy_thumbs_with_few_down_give_a_usable_metric(provider):
@@ -117,7 +133,7 @@ def test_a_second_run_makes_no_call_and_a_capped_one_resumes(provider):
     assert provider.stats["calls"] == 30
     first = learn(provider)
     calls = provider.stats["calls"]
-    assert len({json.dumps(asked.body) for asked in provider.requests}) >= calls - 2, "MIPROv2 repeats on purpose"
+    assert len({json.dumps(asked.body) for asked in provider.requests}) == calls
     second = learn(provider)
     assert provider.stats["calls"] == calls
     assert (second.weights, second.agreement) == (first.weights, first.agreement)
@@ -129,7 +145,6 @@ def test_the_dry_run_is_within_30_percent(provider, options):
         "api_base": provider.url,
         "model_seconds": 0,
         "price": (1, 4),
-        "refine": None,
         "check_rows": None,
         **options,
     }
@@ -144,7 +159,7 @@ def test_the_dry_run_is_within_30_percent(provider, options):
 def test_a_key_that_fails_during_compilation_is_not_swallowed(provider):
     provider.script = lambda asked: Refusal(401, "Key revoked") if "predicted_rating" in asked.text else answer(asked)
     with pytest.raises(SteelyardError, match="Key revoked"):
-        learn(provider)
+        learn(provider, recipe="paper")
 
 
 def test_failures_on_long_rows_are_counted_and_said_to_follow_length(provider):
@@ -168,7 +183,7 @@ def test_too_many_failures_stop_the_fit(provider):
 def test_a_model_that_cannot_propose_says_so_and_uses_general_criteria(provider):
     provider.script = lambda asked: answer(asked) if is_judging(asked) else "Hmm."
     metric = learn(provider)
-    assert sum("could not" in warning for warning in metric.warnings) == 3
+    assert sum("could not write" in warning for warning in metric.warnings) == 2
     assert {criterion.kind for panel in metric.data.panels for criterion in panel.criteria} >= {"library"}
 
 

@@ -1,4 +1,5 @@
 import asyncio
+import hashlib
 import json
 import shutil
 from pathlib import Path
@@ -35,7 +36,34 @@ def test_format_1_opens_whole_and_scores_as_it_did(folder, tmp_path):
     assert [metric(**row).score for row in (GOOD, BAD)] == pytest.approx(expected)
     metric.save(tmp_path / "again")
     before, after = (json.loads((path / "metric.json").read_text()) for path in (folder, tmp_path / "again"))
-    assert after == before
+    assert holds(after, {**before, "format_version": 2})
+    assert [steelyard.load(tmp_path / "again")(**row).score for row in (GOOD, BAD)] == pytest.approx(expected)
+
+
+def holds(new, old):
+    """Whether everything in `old` is in `new`."""
+    if isinstance(old, dict):
+        return all(holds(new[key], value) for key, value in old.items())
+    return len(new) == len(old) and all(map(holds, new, old)) if isinstance(old, list) else new == old
+
+
+def test_format_1_sends_the_prompts_that_it_was_released_with(folder, provider):
+    steelyard.load(folder)(**GOOD)
+    sent = sorted(json.dumps([asked.body["messages"]]) for asked in provider.requests)
+    assert hashlib.sha256("".join(sent).encode()).hexdigest()[:16] == (SAVED / "prompts.sha256").read_text().strip()
+
+
+def test_format_2_opens_whole_and_scores_as_it_did(provider, tmp_path):
+    saved = SAVED.with_name("metric-2")
+    metric = steelyard.load(saved, api_base=provider.url)
+    assert [metric(**row).score for row in (GOOD, BAD)] == pytest.approx(
+        json.loads((saved / "expected.json").read_text())
+    )
+    assert (
+        metric(**BAD).failed == ["no_insults"] and metric.guidelines and not metric.stale and not metric.unapplied_edits
+    )
+    metric.save(tmp_path)
+    assert holds(*(json.loads((path / "metric.json").read_text()) for path in (tmp_path, saved)))
 
 
 def test_a_score_is_the_baseline_plus_its_parts_with_a_reason(folder):
@@ -77,7 +105,7 @@ def test_the_key_goes_only_to_an_endpoint_that_the_user_gave(folder, provider, m
     monkeypatch.setenv("OPENAI_API_KEY", "sk-the-users-own")
     provider.script = lambda asked: answer(asked) if "users-own" in str(asked.headers) else Refusal(401, "No key")
     for named in (None, "openai/scripted"):
-        with pytest.raises(SteelyardError, match=f"pass --api-base {provider.url}"):
+        with pytest.raises(SteelyardError, match=f"{provider.url}.*`api_base`"):
             steelyard.load(folder, named)(**GOOD)
     assert not any("users-own" in str(asked.headers) for asked in provider.requests)
     assert steelyard.load(folder, api_base=provider.url)(**GOOD).score > 4
@@ -93,7 +121,7 @@ def test_a_metric_works_again_after_a_failure(folder, provider):
 
 
 def test_another_judge_needs_a_refit_or_the_flag(folder, provider):
-    with pytest.raises(InputError, match=r"steelyard refit.*--allow-other-judge"):
+    with pytest.raises(InputError, match=r"steelyard refit.*`allow_other_judge`"):
         steelyard.load(folder, "anthropic/claude-x", api_base=provider.origin)
     other = steelyard.load(folder, "anthropic/claude-x", api_base=provider.origin, allow_other_judge=True)
     assert other(**GOOD).score > other(**BAD).score

@@ -1,5 +1,4 @@
 import json
-import random
 import re
 from dataclasses import replace
 
@@ -14,48 +13,8 @@ from steelyard.programs.proposing.proposers import without_near_duplicates
 from steelyard.programs.proposing.rated_examples import contrasts_and_ends
 
 from scripted.answers import answer
-from scripted.exchange import chance
-from scripted.learning import between, is_judging, is_revising, judged_text, verdicts
+from scripted.learning import criteria_in, is_judging, verdicts
 from support import TASK, learn, rated, scripted_lm
-
-
-def with_planted_trait(count):
-    """Raters only care whether the ticket's number is odd, which the first criteria and the free metrics miss."""
-    rows = rated(count)
-    for row, number in zip(rows, random.Random(0).sample(range(100, 999), count), strict=True):
-        row |= {
-            "output": f"{row['output']} Code {number}.",
-            "label": 2 + 2 * (number % 2) + random.Random(number).random(),
-        }
-    return rows
-
-
-def finds_the_trait_in_mistakes(asked):
-    if is_revising(asked):
-        revisions = [
-            {"name": "odd code", "question": "Is the code in the output odd?", "replaces": ""},
-            {"name": "backwards", "question": "Is the code in the output even?", "replaces": "focus"},
-        ]
-        return json.dumps({"criteria": revisions})
-    if not is_judging(asked):
-        return answer(asked)
-    odd = int(re.search(r"Code (\d+)", judged_text(asked))[1]) % 2
-    return json.dumps(
-        verdicts(asked, lambda text, name: {"odd_code": odd, "backwards": 1 - odd}.get(name, chance(text, name)))
-    )
-
-
-def test_refinement_finds_a_trait_that_the_first_round_missed_and_sees_no_evaluated_row(provider):
-    provider.script, rows = finds_the_trait_in_mistakes, with_planted_trait(80)
-    assert learn(provider, rows).agreement.tau < 0.2
-    metric = learn(provider, rows, refine=1)
-    assert metric.agreement.tau > 0.35 and next(iter(metric.weights)) == "odd_code"
-    assert "odd_code" in metric.data.panels[0].names and "focus" in metric.data.panels[0].names
-    assert "backwards" not in metric.evaluation.correlations, "a change that does not help is not kept"
-    (revising,) = filter(is_revising, provider.requests)
-    shown = {f"r{number}" for number in re.findall(r"ticket0x(\d+)", revising.text)}
-    assert len(shown) == 4 and not shown & {row["id"] for row in metric.evaluation.held_out}
-    assert "meaning_kept: " in between("in_use", revising.text)
 
 
 def test_the_proposer_sees_better_and_worse_outputs_for_one_input_with_comments():
@@ -76,18 +35,24 @@ def test_near_duplicates_are_merged_and_other_criteria_are_not():
     assert len(without_near_duplicates(library())) >= len(library()) - 1
 
 
-def test_gepa_can_compile_the_judge(provider):
+@pytest.mark.parametrize("compiler", ["gepa", "mipro"])
+def test_an_optimiser_compiles_the_taught_judge_on_the_raters_labels(provider, compiler):
     def teachable(asked):
-        untaught = (
-            "predicted_rating" in asked.text
-            and is_judging(asked)
-            and "raters would" not in asked.messages[0]["content"]
-        )
+        untaught = criteria_in(asked)[:1] == ["rating"] and "raters would" not in asked.messages[0]["content"]
         return json.dumps(verdicts(asked, lambda *_: 0.0)) if untaught else answer(asked)
 
-    provider.script = teachable
-    assert learn(provider, compiler="gepa").evaluation.correlations["predicted_rating"] > 0.4
-    assert any("new_instruction" in asked.text and "and the raters 0." in asked.text for asked in provider.requests)
+    provider.script, rows = teachable, rated(40)
+    metric = learn(provider, rows, compiler=compiler)
+    assert metric.evaluation.correlations["rating"] > 0.4
+    assert any(
+        TASK in asked.text and "from 1 (worst) to 5" in asked.text
+        for asked in provider.requests
+        if not is_judging(asked)
+    )
+    labels = {row["id"]: row["label"] for row in rows}
+    assert all(
+        demo["scores"]["rating"] == round((labels[demo["row"]] - 1) / 6, 3) for demo in metric.data.panels[0].examples()
+    )
 
 
 def test_every_step_compiles_across_tasks_and_learning_uses_the_reloaded_ones(provider, tmp_path):
@@ -101,7 +66,7 @@ def test_every_step_compiles_across_tasks_and_learning_uses_the_reloaded_ones(pr
     provider.script = teachable
     tasks = {str(seed): LabelledTask(f"{TASK} {seed}", read_table(rated(24, seed)).rows) for seed in range(6)}
     compiled = compile_steps(tasks, scripted_lm(provider), checked_rows=6, optimizer="gepa", rounds=3)
-    assert all(compiled[name].result.after > compiled[name].result.before for name in ("proposer", "reviser", "rater"))
+    assert all(compiled[name].result.after > compiled[name].result.before for name in ("proposer", "drafter", "rater"))
     Steps(**{name: each.program for name, each in compiled.items()}).save(tmp_path)
     metric = learn(provider, steps=tmp_path)
     assert "meaning_kept" in metric.weights and "raters would" in metric.data.panels[0].rate.signature.instructions
