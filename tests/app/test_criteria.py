@@ -116,7 +116,8 @@ def test_the_owners_criteria_stay_whatever_the_labels_say(provider, tmp_path):
         return json.dumps(verdicts(asked, rate)) if is_judging(asked) else answer(asked)
 
     provider.script = judge
-    more = '[[criterion]]\nname = "backwards"\nquestion = "Is it rude?"\n[[criterion]]\nname = "short"\nquestion = "Is it short?"\nweight = 0.3'
+    more = '[[criterion]]\nname = "backwards"\nquestion = "Is it rude?"\n'
+    more += '[[criterion]]\nname = "short"\nquestion = "Is it short?"\nweight = 0.3'
     metric = learn(provider, criteria=written(tmp_path, f"{CRITERION}must_pass = true\n{more}"))
     assert metric.weights["backwards"] == 0 and metric.weights["short"] == pytest.approx(0.3)
     assert any(line.startswith("backwards disagrees with the labels") for line in metric.evaluation.owned)
