@@ -74,7 +74,7 @@ def measure(name: str, args: argparse.Namespace) -> None:
     with ThreadPoolExecutor(1) as pool:
         plain = pool.submit(asked_once, task, unseen, args)
         settings = {"recipe": args.recipe, "example_tokens": args.example_tokens, "check_rows": args.check_rows}
-        metric = learn(train, task, args.lm, judging=args.judging, **settings, **model)
+        metric = learn(train, task, args.lm, compiler=args.compiler, **settings, **model)
         metric.save(out)
         scores = metric.score(unseen)["score"].tolist()
     write_rows(
@@ -96,7 +96,7 @@ def main() -> None:
     parser.add_argument("--lm", required=True)
     parser.add_argument("--api-base")
     parser.add_argument("--recipe", default="default")
-    parser.add_argument("--judging")
+    parser.add_argument("--compiler")
     parser.add_argument("--example-tokens", type=int)
     parser.add_argument("--check-rows", type=int)
     parser.add_argument("--seed", type=int, default=0)
