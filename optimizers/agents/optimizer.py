@@ -143,9 +143,10 @@ class PromptOptimizer:
     def _subject(self, out: Path | None) -> subjects.Subject:
         settings = self.settings
         if self.environment:
-            # A metric from synthesized pairs learned with the policy beside each run, and one from logs without.
+            # A judge needs the policy, which is dropped from a transcript along with the prompt that holds it.
             cards = settings.metric.data.cards.values() if settings.metric else ()
-            speakers, with_context = (self.lms["agent"], self.lms["user"]), any("context" in c.needs for c in cards)
+            with_context = any(card.cost == "lm" or "context" in card.needs for card in cards)
+            speakers = self.lms["agent"], self.lms["user"]
             return subjects.agent_subject(
                 self.environment, *speakers, settings.prompt, settings.examples, settings.test, with_context
             )

@@ -13,7 +13,7 @@ from steelyard.optimizers.agents.assessment import REWARD, VERIFIED, Assessment
 from steelyard.optimizers.agents.independent_check import IndependentCheck, with_interval
 from steelyard.optimizers.agents.subjects import prompts_of
 from steelyard.optimizers.compile.gepa import Search
-from steelyard.programs.learned.metric import LearnedMetric
+from steelyard.programs.learned.metric import STALE, LearnedMetric
 from steelyard.programs.learned.weights import MOSTLY_FAMILIAR
 
 FORMAT_VERSION = 1
@@ -108,7 +108,7 @@ class Optimization:
     @property
     def checked(self) -> bool:
         """False when the reward came from a metric with no labels."""
-        return self.metric is None or self.metric.agreement is not None
+        return self.metric is None or self.metric.checked
 
     @property
     def reward_is_significant(self) -> bool:
@@ -179,6 +179,8 @@ class Optimization:
             yield "The metric was not checked against people, so its reward shows only what its judge prefers."
         elif not self.reward_is_significant:
             yield "The metric agreed with its labels no better than chance, so its reward may be noise."
+        if self.metric and self.metric.stale:
+            yield STALE
         if self.metric and self.metric.fooled_by:
             tricks = ", ".join(name.replace("_", " ") for name in self.metric.fooled_by)
             yield f"The metric can be fooled ({tricks}), and a search may find that. Read the new outputs."

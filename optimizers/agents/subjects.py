@@ -109,7 +109,7 @@ class Prompted(dspy.Module):
             made = self._run(self.step.signature.instructions, inputs)
         if dspy.settings.trace is not None:
             row = row_of(dspy.Example(**inputs).with_inputs(*inputs), made, {})
-            shown = render(row, REFLECTED_CHARS, cut_output=True).text if row.messages else row.output
+            shown = render(row, REFLECTED_CHARS, cut_output=True, numbered=True).text if row.messages else row.output
             asked = {} if row.messages else {"input": row.input}
             dspy.settings.trace.append((self.step, asked, dspy.Prediction(output=shown)))
         return made

@@ -15,7 +15,7 @@ from steelyard.optimizers.audit.figures import TIE
 from steelyard.optimizers.audit.judges import ModelJudge
 from steelyard.optimizers.audit.pairs import Case
 from steelyard.optimizers.compile import search
-from steelyard.optimizers.compile.search import Optimizer, Result, compile_program, split_by_group
+from steelyard.optimizers.compile.search import HeldOutGain, Optimizer, compile_program, split_by_group
 from steelyard.programs.judging.judges import PROMPT_VERSION
 from steelyard.programs.judging.pair_judge import PairJudge, Sides
 from steelyard.programs.judging.prompts import MODES
@@ -34,7 +34,7 @@ class CompiledJudge:
     tool_chars: int | None
     instructions: str
     seen: list[str]  # fingerprints of the pairs that the optimiser was given, which no audit may count
-    result: Result
+    result: HeldOutGain
     prompt_version: int = 1  # of the text around the instructions, which were tuned to it
 
     def program(self) -> PairJudge:

@@ -10,7 +10,7 @@ from dspy.utils.exceptions import AdapterParseError
 
 from steelyard.core.errors import SteelyardError
 from steelyard.core.lm.failures import CallFailed
-from steelyard.optimizers.compile.quiet import audible, quiet_optimizer  # noqa: F401
+from steelyard.optimizers.compile.quiet import audible
 from steelyard.programs.adapters import OptimizerAdapter
 
 EXAMPLE_FAILURES = (CallFailed, AdapterParseError)

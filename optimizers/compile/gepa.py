@@ -65,7 +65,7 @@ def run_gepa(
         max_metric_calls=rollouts,
         reflection_minibatch_size=minibatch,
         reflection_lm=writer,
-        instruction_proposer=_instruction_proposer(writer, proposals, advice),
+        instruction_proposer=instruction_proposer(writer, proposals, advice),
         num_threads=threads,
         track_stats=True,
         seed=seed,
@@ -82,7 +82,7 @@ def run_gepa(
     return Search(best.program, _curve(best.detailed_results, runs.total), runs.total, len(runs.failures), written)
 
 
-def _instruction_proposer(writer: ScheduledLM, proposals: Outcomes, advice: str) -> Any:
+def instruction_proposer(writer: ScheduledLM, proposals: Outcomes, advice: str) -> Any:
     from dspy.teleprompt.gepa.instruction_proposal import InstructionProposer
 
     def rewritten(instruction: str, records: Records) -> str:

@@ -34,7 +34,7 @@ GOOD_ENOUGH_FOR_A_DEMO = 0.75
 
 
 @dataclass(frozen=True)
-class Result:
+class HeldOutGain:
     """The mean score on unseen groups. `low`, `high` and `p_value` are those of the gain."""
 
     optimizer: str
@@ -66,7 +66,7 @@ class Result:
 @dataclass(frozen=True)
 class Compiled:
     program: Any
-    result: Result
+    result: HeldOutGain
     seen: frozenset[str]  # the groups that the optimiser was given
 
 
@@ -120,7 +120,7 @@ def compile_program(
     old, new = ([score or 0.0 for score in scores] for scores in (before, after))
     unseen = [groups[place] for place in places[2]]
     gain = paired_difference(new, old, unseen, seed)
-    result = Result(
+    result = HeldOutGain(
         optimizer,
         float(np.mean(old)),
         float(np.mean(new)),

@@ -16,8 +16,6 @@ from steelyard.programs.learned.result import Result
 from steelyard.programs.learned.runs import Source, check_fields, row_of
 from steelyard.programs.learned.storage import MetricData
 
-__all__ = ["Reward", "Source", "row_of"]
-
 PARTS_IN_FEEDBACK = 4
 TURNS_IN_FEEDBACK = 4
 _TURN_CHARS = 400
@@ -34,6 +32,9 @@ class Scorer(Protocol):
 
     @property
     def threshold(self) -> float: ...
+
+    @property
+    def guidelines(self) -> Sequence[str]: ...
 
     def stream(self, rows: Iterable[Row]) -> Iterator[Result]: ...
 
@@ -85,7 +86,7 @@ class Reward:
         low, high = self.metric.data.weights.label_range
         findings = [*self._caps(result), *self._weakest_parts(result)]
         account = "\n".join(findings)
-        guidelines = dict(enumerate(getattr(self.metric, "guidelines", ()), 1))
+        guidelines = dict(enumerate(self.metric.guidelines, 1))
         cited = [f"{n}. {guidelines[n]}" for n in _numbers_after("guideline", account) if n in guidelines]
         sections = {
             "The task": self.metric.data.task,

@@ -243,6 +243,7 @@ def test_gepa_finds_a_better_airline_agent_through_the_learned_reward(provider, 
     agent = Agent()
     agent.load(tmp_path / "program.json")
     assert "lowkey-good" in agent.turn.signature.instructions
+    assert all("Airline Agent Policy" in asked.text for asked in filter(is_judging, provider.requests))
     assert not any(word in a.text for a in filter(is_judging, provider.requests) for word in ("lowkey", "###STOP"))
 
 
@@ -392,3 +393,11 @@ def test_the_example_runs(provider, tmp_path, monkeypatch, capsys):
     main = runpy.run_path(str(Path(__file__).parents[2] / "runs" / "examples" / "optimize_tau_agent.py"))["main"]
     main(SAVED, MODEL, provider.url, tasks=2, rollouts=18)
     assert "GEPA, learned" in capsys.readouterr().out and (tmp_path / "optimized" / "prompt.txt").read_text()
+
+
+def test_a_metric_with_no_labels_gives_a_reward_and_is_marked(provider, tmp_path):
+    rubric = steelyard.rubric(TASK, lm=MODEL, api_base=provider.url, check_rows=0)
+    result = optimize(provider, metric=rubric, examples=EXAMPLES[:6], rollouts=18, out=tmp_path)
+    assert result.arms[0].search.was_real and 0 < result.unoptimised.means()["learned reward"] < 1
+    assert not result.to_dict()["checked"]
+    assert "not checked against people" in (tmp_path / "optimization.html").read_text()

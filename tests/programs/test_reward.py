@@ -129,7 +129,7 @@ def test_feedback_names_no_surface_count():
 
 
 def test_a_reward_pickles():
-    reward, pred = Reward(Recorded(free_metric()), {"output": "reply"}), dspy.Prediction(reply="sorry")
+    reward, pred = free_metric().as_reward(output="reply"), dspy.Prediction(reply="sorry")
     assert pickle.loads(pickle.dumps(reward))(GOLD, pred).score == reward(GOLD, pred).score
 
 
