@@ -99,11 +99,6 @@ def test_a_prompt_improves_and_never_reaches_the_judges_even_when_a_run_repeats_
     assert "Doing nothing earns as much" in result.arms[0].verdict() and not result.ship, "it mostly repeats its prompt"
     assert (tmp_path / "out" / "prompt.txt").read_text() == result.prompt and f"\n-{PROMPT}\n+Answer" in result.diff
 
-    pairs = read_jsonl(tmp_path / "out" / "blind-pairs.jsonl")
-    assert all(pair.keys() == {"id", "a", "b"} for pair in pairs)
-    votes = [{**pair, "preferred": "a" if "sorry" in str(pair["a"]) else "b"} for pair in pairs]
-    assert steelyard.audit(votes, f"scores:{tmp_path / 'out' / 'blind-key.jsonl'}").judges[0].accuracy.value == 1
-
 
 def test_repeating_the_prompt_costs_reward_and_the_rest_is_still_judged():
     reward, prompt = free_metric().as_reward(), "Tell the customer in a few plain words where the parcel is."
@@ -225,6 +220,11 @@ def test_the_command_optimises_a_prompt_within_its_estimate(provider, tmp_path):
     assert result["succeeded"] and not result["confirmed"] and 0 < result["usage"]["calls"] <= expected["high"]["calls"]
     said = run(*arguments).stdout
     assert "steelyard label" in said and f"-{PROMPT}" in said and "Ship the new prompt" in said
+
+    pairs = read_jsonl(tmp_path / "out" / "blind-pairs.jsonl")
+    assert all(pair.keys() == {"id", "a", "b"} for pair in pairs)
+    votes = [{**pair, "preferred": "a" if "sorry" in str(pair["a"]) else "b"} for pair in pairs]
+    assert steelyard.audit(votes, f"scores:{tmp_path / 'out' / 'blind-key.jsonl'}").judges[0].accuracy.value == 1
 
 
 def test_gepa_finds_a_better_airline_agent_through_the_learned_reward(provider, tmp_path):
