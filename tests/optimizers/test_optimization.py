@@ -222,7 +222,7 @@ def test_the_command_optimises_a_prompt_within_its_estimate(provider, tmp_path):
     assert "steelyard label" in said and f"-{PROMPT}" in said and "Ship the new prompt" in said
 
     pairs = read_jsonl(tmp_path / "out" / "blind-pairs.jsonl")
-    assert all(pair.keys() == {"id", "a", "b"} for pair in pairs)
+    assert all(pair.keys() == {"id", "input", "a", "b"} for pair in pairs)
     votes = [{**pair, "preferred": "a" if "sorry" in str(pair["a"]) else "b"} for pair in pairs]
     assert steelyard.audit(votes, f"scores:{tmp_path / 'out' / 'blind-key.jsonl'}").judges[0].accuracy.value == 1
 
