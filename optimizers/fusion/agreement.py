@@ -14,6 +14,9 @@ from steelyard.optimizers.fusion.selection import correlation
 from steelyard.programs.learned.evaluation import Agreement, Baseline, PairAgreement
 
 RESAMPLES = 1000
+# A bootstrap of fixed scores misses how the fit itself varies, and few groups can look alike by luck. So the interval
+# of τ is at least this many times as wide as one over independent rows. runs/benchmarks/calibration.py checks it.
+REFITTING = 1.25
 
 
 def measure(
@@ -40,7 +43,9 @@ def measure(
         lead = tau - measured_tau(rival, known)
         margin = _margin(taus - resampled(rival[rows], labels, counts), group_count)
         baselines[name] = Baseline(tau - lead, lead, max(lead - margin, -2.0), min(lead + margin, 2.0), somers(rival))
-    margin, up, thumbs = _margin(taus, group_count), labels == labels.max(), has_ratings and is_thumbs(labels)
+    by_row = resampled(scores, labels, resampled_counts(np.arange(len(scores)), RESAMPLES, rng))
+    margin = max(_margin(taus, group_count), REFITTING * _margin(by_row, len(scores)))
+    up, thumbs = labels == labels.max(), has_ratings and is_thumbs(labels)
     if not has_ratings:  # either side could have come first
         scores, labels = np.concatenate([scores, -scores]), np.concatenate([labels, -labels])
     return Agreement(

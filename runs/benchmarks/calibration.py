@@ -2,8 +2,8 @@
 
     python -m runs.benchmarks.calibration hanna_scores.csv [--draws 200] [--labels 80] [--sampling groups|rows]
 
-Each draw takes one of the six human ratings, 15 judges of one LM and 15 metrics. No model is called. The paper's
-recipe is fitted on the same draws.
+Each draw takes one of the six human ratings, 15 judges of one LM and 15 metrics.
+The first judge is the anchor, and is a weak one. No model is called. The paper's recipe is fitted on the same draws.
 """
 
 import argparse
@@ -12,10 +12,9 @@ import json
 import numpy as np
 import pandas as pd
 from scipy.stats import kendalltau
+from tqdm import trange
 
 import steelyard
-from steelyard.core.progress import track
-from steelyard.optimizers.fusion.fitting import fit
 
 
 def one_draw(table: pd.DataFrame, draw: int, labels: int, sampling: str) -> dict[str, object]:
@@ -30,9 +29,14 @@ def one_draw(table: pd.DataFrame, draw: int, labels: int, sampling: str) -> dict
     else:
         train = table[table["group"].isin(order[: len(order) // 2])].sample(labels, random_state=draw)
     unseen = table[~table["group"].isin(train["group"])]
-    fusion = steelyard.fuse(train[columns], train[target], train["group"], judges, seed=draw)
-    noise = steelyard.fuse(train[columns], rng.permutation(train[target]), train["group"], judges, seed=draw)
-    paper, reported = fit(train[columns], train[target], train["group"], judges, rule="paper"), fusion.agreement
+    fusion = steelyard.fuse(train[columns], train[target], train["group"], judges, seed=draw, anchor=judges[0])
+    noise = steelyard.fuse(
+        train[columns], rng.permutation(train[target]), train["group"], judges, seed=draw, anchor=judges[0]
+    )
+    paper, reported = (
+        steelyard.fit(train[columns], train[target], train["group"], judges, rule="paper"),
+        fusion.agreement,
+    )
     actual, actual_paper = (
         kendalltau(scores, unseen[target], nan_policy="omit").statistic
         for scores in (
@@ -58,7 +62,7 @@ def main() -> None:
     parser.add_argument("--sampling", choices=["groups", "rows"], default="groups", help="label whole groups, or rows")
     args = parser.parse_args()
     table = pd.read_csv(args.table)
-    draws = track(range(args.draws), "Drawing", unit="draw")
+    draws = trange(args.draws, mininterval=30)
     results = pd.DataFrame([one_draw(table, draw, args.labels, args.sampling) for draw in draws])
     print(json.dumps(results.mean().round(3).to_dict(), indent=1))
 

@@ -20,6 +20,7 @@ from steelyard import Judge, learn
 
 from runs.harness import OUT, Record, read_rows, split_by_group, write_rows
 
+RESULTS = OUT / "taught_judge"
 LABELS, UNSEEN = 80, 100
 TAU_TRAINING_TASKS = 25  # the AutoMetrics paper trains on the first 25 airline tasks and tests on the rest
 FIELDS = ("id", "group", "input", "output", "messages", "label")
@@ -39,9 +40,8 @@ def load(folder: Path, name: str, seed: int) -> tuple[str, list[Record], list[Re
     return task, train, split_by_group(others, UNSEEN, seed)[0]
 
 
-def asked_once(task: str, rows: list[Record], args: argparse.Namespace) -> list[float]:
+def asked(judge: Judge, rows: list[Record], args: argparse.Namespace) -> list[float]:
     endpoint = {"api_base": args.api_base, "api_key": os.environ.get("OPENAI_API_KEY", "none")} if args.api_base else {}
-    judge = Judge(task)
     judge.set_lm(dspy.LM(args.lm, model_type="chat", timeout=args.timeout, cache=False, **endpoint))
     texts = [{key: row[key] for key in ("input", "output", "messages") if key in row} for row in rows]
     with ThreadPoolExecutor(args.concurrency) as pool:
@@ -70,9 +70,9 @@ def figures(scores: list[float], plain: list[float], rows: list[Record]) -> Reco
 def measure(name: str, args: argparse.Namespace) -> None:
     task, train, unseen = load(args.folder, name, args.seed)
     model = {"api_base": args.api_base, "timeout": args.timeout, "concurrency": args.concurrency}
-    out = OUT / "taught_judge" / f"{name}-{args.recipe}-{args.example_tokens}"
+    out = RESULTS / f"{name}-{args.recipe}-{args.example_tokens}"
     with ThreadPoolExecutor(1) as pool:
-        plain = pool.submit(asked_once, task, unseen, args)
+        plain = pool.submit(asked, Judge(task), unseen, args)
         settings = {"recipe": args.recipe, "example_tokens": args.example_tokens, "check_rows": args.check_rows}
         metric = learn(train, task, args.lm, compiler=args.compiler, **settings, **model)
         metric.save(out)
@@ -89,19 +89,23 @@ def measure(name: str, args: argparse.Namespace) -> None:
     print(json.dumps({"set": name, **figures(scores, plain.result(), unseen), **facts}), flush=True)
 
 
+def add_model_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--lm", required=True)
+    parser.add_argument("--api-base")
+    parser.add_argument("--timeout", type=float, default=60)
+    parser.add_argument("--concurrency", type=int, default=16)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("folder", type=Path)
     parser.add_argument("sets", nargs="+")
-    parser.add_argument("--lm", required=True)
-    parser.add_argument("--api-base")
+    add_model_arguments(parser)
     parser.add_argument("--recipe", default="default")
     parser.add_argument("--compiler")
     parser.add_argument("--example-tokens", type=int)
     parser.add_argument("--check-rows", type=int)
     parser.add_argument("--seed", type=int, default=0)
-    parser.add_argument("--timeout", type=float, default=60)
-    parser.add_argument("--concurrency", type=int, default=16)
     args = parser.parse_args()
     for name in args.sets:
         measure(name, args)
