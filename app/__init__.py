@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from steelyard.auditing import audit
     from steelyard.checking import check
     from steelyard.comparing import assert_not_worse, compare, rank
+    from steelyard.compiling import compile_steps
     from steelyard.core.environments.domains import tau_bench
     from steelyard.core.environments.protocol import Episode
     from steelyard.core.errors import InputError, SteelyardError
@@ -25,6 +26,7 @@ if TYPE_CHECKING:
     from steelyard.diagnosing import diagnose
     from steelyard.learning import Learner
     from steelyard.metric_bank.registry import metric
+    from steelyard.optimizers.evaluation.sampling import diverse_order, mixed_order
     from steelyard.optimizers.fusion.fitting import fit, fuse
     from steelyard.optimizers.synthesis.synthesizer import synthesize
     from steelyard.optimizing import optimize
@@ -53,12 +55,15 @@ _HOMES = {
     "audit": "auditing",
     "check": "checking",
     "compare": "comparing",
+    "compile_steps": "compiling",
     "diagnose": "diagnosing",
+    "diverse_order": "optimizers.evaluation.sampling",
     "fit": "optimizers.fusion.fitting",
     "fuse": "optimizers.fusion.fitting",
     "learn": "api",
     "load": "saved",
     "metric": "metric_bank.registry",
+    "mixed_order": "optimizers.evaluation.sampling",
     "optimize": "optimizing",
     "rank": "comparing",
     "refit": "api",
@@ -84,12 +89,15 @@ __all__ = [
     "audit",
     "check",
     "compare",
+    "compile_steps",
     "diagnose",
+    "diverse_order",
     "fit",
     "fuse",
     "learn",
     "load",
     "metric",
+    "mixed_order",
     "optimize",
     "rank",
     "refit",

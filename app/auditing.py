@@ -71,7 +71,7 @@ def audit(
         The `judges` with the most accurate first, the `baselines`, `advice` and `warnings`.
 
     Example:
-        >>> findings = steelyard.audit("pairs.jsonl", ["openai/gpt-4o-mini", "local"], out="audit")
+        >>> findings = steelyard.audit("pairs.jsonl", ["openai/gpt-6-luna", "local"], out="audit")
         >>> print(findings.headline(), *findings.advice)
     """
     options = {name: value for name, value in locals().items() if name not in ("pairs", "judges", "out", "columns")}

@@ -8,6 +8,8 @@ from provider import Provider
 
 # Test processes already fill the cores, and torch's threads spin while they wait for one.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
+# A plain dspy.LM would fetch a list of models.
+os.environ.setdefault("LITELLM_LOCAL_MODEL_COST_MAP", "True")
 # Each full collection looks through the millions of objects that torch, litellm and DSPy import.
 gc.set_threshold(100_000)
 # A background job ignores Ctrl-C, and so would the commands that tests interrupt.

@@ -1,4 +1,6 @@
 import ast
+import importlib
+import re
 import subprocess
 import sys
 import tomllib
@@ -26,6 +28,46 @@ def test_each_folder_imports_only_from_those_below_it():
                 if package == "steelyard":
                     target = rest[0] if rest and rest[0] in LAYERS else "app"
                     assert LAYERS.index(target) <= height, f"{path} imports from {target}"
+
+
+def modules():
+    paths = (path for layer in LAYERS for path in (ROOT / layer).rglob("*.py") if path.stem != "__init__")
+    return {
+        ".".join(["steelyard", *path.relative_to(ROOT).with_suffix("").parts]).replace(".app.", "."): path
+        for path in paths
+    }
+
+
+def test_no_two_modules_import_each_other():
+    paths = modules()
+    imports = {
+        module: {each for name in imported(path) for each in (name, name.rpartition(".")[0])} & paths.keys()
+        for module, path in paths.items()
+    }
+    assert imports["steelyard.saved"]
+    assert not [(one, other) for one in imports for other in imports[one] if one in imports[other]]
+
+
+def test_the_library_names_arguments_and_not_flags():
+    for path in (path for layer in LAYERS[:-1] for path in (ROOT / layer).rglob("*.py")):
+        tree = ast.parse(path.read_text(encoding="utf-8"))
+        docstrings = {node.value for node in ast.walk(tree) if isinstance(node, ast.Expr)}
+        texts = [node.value for node in ast.walk(tree) if isinstance(node, ast.Constant) and node not in docstrings]
+        assert not [text for text in texts if re.search(r"(?:^|\s)--[a-z]{2}", str(text))], path
+
+
+def test_scripts_use_only_public_names():
+    public = {f"steelyard.{name}" for name in dir(steelyard)} | {"steelyard"}
+    for path in (ROOT / "runs").rglob("*.py"):
+        assert {name for name in imported(path) if name.partition(".")[0] == "steelyard"} <= public, path
+
+
+def test_released_import_paths_still_work():
+    table = tomllib.loads((ROOT / "app" / "aliases.toml").read_text(encoding="utf-8"))
+    for old, new in table["modules"].items():
+        assert importlib.import_module(f"steelyard.{old}") is importlib.import_module(f"steelyard.{new}")
+    for module, names in table["names"].items():
+        assert all(hasattr(importlib.import_module(f"steelyard.{module}"), name) for name in names), module
 
 
 def test_pyproject_lists_every_package():

@@ -68,5 +68,5 @@ def test_commands_and_links_exist(page):
 
 
 def test_the_command_reference_is_current():
-    script = runpy.run_path(str(ROOT / "runs" / "command_reference.py"))
-    assert script["PAGE"].read_text(encoding="utf-8") == script["reference"](), "run runs/command_reference.py"
+    script = runpy.run_path(str(ROOT / "docs" / "command_reference.py"))
+    assert script["PAGE"].read_text(encoding="utf-8") == script["reference"](), "run docs/command_reference.py"

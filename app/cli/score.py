@@ -77,11 +77,12 @@ def score(
     from steelyard.core.reading import open_rows
     from steelyard.core.writing import open_results
     from steelyard.programs.judging.scoring import TooManyUnscored
+    from steelyard.programs.learned.evaluation import UNCHECKED
     from steelyard.saved import load
 
     metric = load(folder, **lm_options, batch=batch, allow_other_judge=allow_other_judge)
     source = open_rows(data, read_options, labels=False, remembered=metric.data.mapping)
-    click.echo("\n".join([source.describe(), *source.notes]), err=True)
+    click.echo("\n".join([source.describe(), *source.notes, *([] if metric.checked else [UNCHECKED])]), err=True)
     if dry_run:
         emit_estimate(metric.estimate(_rows(source)), as_json)
         return
@@ -106,7 +107,7 @@ def score(
         counts = {"rows": tally.rows, "unscored": tally.unscored, "shortened": tally.shortened, "mean": tally.mean}
         where = {"out": out} if out else {"results": printed}
         text = tally.describe() + (f"\nSaved in {out}." if out else "")
-        emit({**counts, "usage": scorer.usage.to_dict(), **where}, text, as_json)
+        emit({**counts, "checked": metric.checked, "usage": scorer.usage.to_dict(), **where}, text, as_json)
 
 
 def _on_cluster(metric: "LearnedMetric", address: str, allow_other_judge: bool) -> "ClusterScorer":

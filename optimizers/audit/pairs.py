@@ -91,7 +91,7 @@ def _pairs_and_fields(
     if not table.pairs:
         raise InputError(
             f"{table.name} holds single outputs, not pairs. Name the two sides with `a` and `b`, or make pairs of it "
-            "with `steelyard synthesize --from-logs`."
+            "with `steelyard synthesize` and `from_logs`."
         )
     notes += table.notes
     records = read_records(data, options)

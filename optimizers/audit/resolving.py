@@ -51,7 +51,7 @@ class JudgeResolver:
         else:
             named = [_split_name(judge) for judge in (judges if isinstance(judges, list | tuple) else [judges])]
         if not named:
-            raise InputError("Name a judge to audit in `judges`, such as length or openai/gpt-4o-mini.")
+            raise InputError("Name a judge to audit in `judges`, such as length or openai/gpt-6-luna.")
         resolved = [each for name, judge in named for each in self._resolve(judge, name)]
         names = [each.name for each in resolved]
         if repeated := [name for name in names if names.count(name) > 1]:

@@ -9,10 +9,11 @@ import numpy as np
 from steelyard.core.stats.arrays import Floats, Ints, Mask
 
 MOST_CORRECTIONS = 6
-PRIOR_ROWS = 100  # the anchor alone counts for as much as this many labels against a correction
+PRIOR_ROWS = 80  # the anchor alone counts for as much as this many labels against a correction
 CLEAR_T = 4.0  # for a part that is a count, or that needs a call or a model of its own
 LEAST_SHARE = 0.015  # of the anchor's weight
 CAPABLE_R, BENEFIT_OF_DOUBT = 0.56, 1.6  # a correlation with the labels, and standard errors by which it may fall short
+_ROWS_FITTED_BY_CHANCE = 10
 
 
 def is_capable(anchor: Floats, labels: Floats) -> Mask:
@@ -53,7 +54,9 @@ def anchored_weights(
 
     component = added @ direction
     gain, size = (component * unexplained).sum(axis=0), (component**2).sum(axis=0)
-    left = 1 - gain**2 / np.maximum(size * (unexplained**2).sum(axis=0), 1e-300)  # a plain gain needs no shrinking
+    # A correction that explains nearly all that was left needs little shrinking, unless few rows make that easy.
+    explained = gain**2 / np.maximum(size * (unexplained**2).sum(axis=0), 1e-300)
+    left = np.minimum(1 - explained + _ROWS_FITTED_BY_CHANCE / rows, 1.0)
     weights = direction * gain / (size + PRIOR_ROWS * left**2 * (direction**2).sum(axis=0) + 1e-300)
     weights[np.abs(weights) < LEAST_SHARE * slope] = 0.0
     weights[anchor] = np.maximum(slope - overlap @ weights, 0.1 * slope)

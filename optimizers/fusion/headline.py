@@ -7,7 +7,7 @@ from typing import Literal
 import numpy as np
 
 from steelyard.core.stats.arrays import Floats
-from steelyard.programs.learned.evaluation import Agreement, CurvePoint, Evaluation
+from steelyard.programs.learned.evaluation import UNCHECKED, Agreement, CurvePoint, Evaluation
 
 BASELINE_TITLES = {
     "length": "length alone",
@@ -19,7 +19,6 @@ SCARCE = 20  # fewer thumbs of one kind than this, and they limit what can be le
 FEW_GROUPS = 8
 WORTH_A_DOUBLING = 0.02
 ENOUGH_TO_TRUST, USEFUL_TAU = 30, 0.1  # labels, and the least that the interval of τ may allow
-UNCHECKED = "This metric is not checked against people: it was made with no labels. Rate some outputs, then refit it."
 
 Trust = Literal["trusted", "caution", "untrusted", "unchecked"]
 

@@ -25,7 +25,7 @@ from steelyard.programs.learned.metric import LearnedMetric
 from steelyard.programs.learned.storage import MetricData
 from steelyard.programs.learned.teaching import Teaching
 
-CLEARLY_WORSE = 2.0  # standard errors by which the taught judge must trail the plain one to give way to it
+CLEARLY_WORSE, LEAST_ERROR = 3.0, 0.06  # standard errors of Spearman's ρ by which a taught judge may trail a plain one
 
 
 @dataclass(frozen=True)
@@ -118,7 +118,7 @@ def _usable(run: Run, scored: Scored) -> ScoreTable:
             (each - each.mean()) / (each.std() or 1.0) for each in (*ranks, rankdata([r.label for r in table.rows]))
         )
         loss = (y - x) * labels
-        if loss.mean() > CLEARLY_WORSE * max(loss.std() / np.sqrt(len(loss)), 0.03):
+        if loss.mean() > CLEARLY_WORSE * max(loss.std() / np.sqrt(len(loss)), LEAST_ERROR):
             run.warnings.append("Teaching made the judge worse on held-out rows, so the plain judge is used instead.")
             left_out.add(taught)
     return table.only(table.cells.keys() - left_out)

@@ -109,7 +109,7 @@ def synthesize(
         How many `pairs` the file holds, by stage or by edit, and the `usage` of this run.
 
     Example:
-        >>> made = steelyard.synthesize("pairs.jsonl", "openai/gpt-4o-mini", domains="airline", limit=10)
+        >>> made = steelyard.synthesize("pairs.jsonl", "openai/gpt-6-luna", domains="airline", limit=10)
         >>> steelyard.audit(made.out, ["anthropic/claude-haiku-4-5"]).advice
     """
     options = {name: value for name, value in locals().items() if name not in ("out", "from_logs", "edits", "columns")}

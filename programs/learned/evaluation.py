@@ -9,6 +9,7 @@ from pydantic import TypeAdapter
 from steelyard.core.lm.usage import Usage
 
 SIGNIFICANCE = 0.05
+UNCHECKED = "This metric is not checked against people: it was made with no labels. Rate some outputs, then refit it."
 
 
 @dataclass(frozen=True)

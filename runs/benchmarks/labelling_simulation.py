@@ -13,10 +13,7 @@ import numpy as np
 import pandas as pd
 from scipy.stats import kendalltau
 
-from steelyard.core.reading import read_table
-from steelyard.metric_bank import registry
-from steelyard.optimizers.evaluation import sampling
-from steelyard.optimizers.fusion.fitting import fit
+from steelyard import bank, diverse_order, fit, mixed_order
 
 from runs.datasets import SETS
 
@@ -36,9 +33,9 @@ def gains(
         predicted = model.contributions(scores[list(model.terms)].to_numpy()[unseen]).sum(axis=1)
         return float(np.nan_to_num(kendalltau(predicted, labels[unseen]).statistic))
 
-    diverse = sampling.diverse_order(texts[pool].tolist(), seed)
+    diverse = diverse_order(texts[pool].tolist(), seed)
     parts = scores[list(fit(scores.iloc[first], labels[first], groups[first]).terms)].to_numpy()
-    mixed = sampling.mixed_order(diverse, parts[pool[sampling.candidates_of(diverse)[:200]]])
+    mixed = mixed_order(diverse, parts[pool[diverse[1::2][:200]]])
     return {
         "random": tau(list(range(len(pool)))),
         "diverse": tau(diverse),
@@ -53,15 +50,10 @@ args = parser.parse_args()
 
 results = []
 for name, rated in SETS.items():
-    if rows := read_table(rated.records(args.folder)).rows:
-        cards = [card for card in registry.shortlist(rows, download_budget_mb=0)[0] if card.cost == "free"]
-        values = {c.name: [score.value for score in registry.prepare(c.name, rows)[0].score(rows)] for c in cards}
-        columns = (np.array([getattr(row, field) for row in rows]) for field in ("label", "group"))
-        data = (
-            np.array([f"{row.input[:2000]} {row.output[:4000]}" for row in rows], object),
-            pd.DataFrame(values, dtype=float),
-            *columns,
-        )
+    rows = pd.DataFrame(rated.records(args.folder))
+    if {"output", "label"} <= set(rows):
+        texts = (rows["input"].str[:2000] + " " + rows["output"].str[:4000]).to_numpy(object)
+        data = texts, bank.score(rows).select_dtypes("number"), rows["label"].to_numpy(float), rows["group"].to_numpy()
         results += [{"set": name, **gains(*data, seed)} for seed in range(args.splits)]
 table = pd.DataFrame(results).set_index("set")
 print(table.groupby("set").mean().round(3))

@@ -46,7 +46,7 @@ def test_the_anchor_alone_is_measured_as_the_plain_judge_and_its_ties_count_half
 
 
 def test_thumbs_give_a_probability_and_a_threshold_that_most_successes_reach():
-    (scores, labels), (unseen, truth) = table(100, 4), table(4000, 5)
+    (scores, labels), (unseen, truth) = table(400, 4), table(4000, 5)
     fusion = steelyard.fuse(scores, (labels > 0.8).astype(int), judges=JUDGES, anchor="overall")
     predicted, up = fusion.predict(unseen), truth > 0.8
     for low, high in ((0, 0.1), (0.1, 0.4), (0.4, 1)):

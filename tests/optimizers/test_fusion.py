@@ -107,7 +107,7 @@ def test_the_figures_match_their_libraries():
     fusion = fuse(scores, labels > 45)
     agreement, (up, held_out) = fusion.agreement, fusion.held_out[["label", "score"]].T.to_numpy()
     assert agreement.tau == pytest.approx(stats.kendalltau(held_out, up).statistic)
-    assert agreement.pearson == pytest.approx(stats.pearsonr(held_out, up).statistic)
+    assert agreement.pearson == pytest.approx(stats.pearsonr(np.log(held_out / (1 - held_out)), up).statistic)
     assert agreement.spearman == pytest.approx(stats.spearmanr(held_out, up).statistic)
     assert agreement.auc == pytest.approx(roc_auc_score(up, held_out))
     assert 0.6 < agreement.balanced_accuracy < agreement.auc

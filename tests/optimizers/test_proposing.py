@@ -4,17 +4,16 @@ from dataclasses import replace
 
 import pytest
 
+import steelyard
 from steelyard import InputError
 from steelyard.core.reading import read_table
 from steelyard.metric_bank.criteria import library
-from steelyard.optimizers.learning.compile_steps import LabelledTask, compile_steps
-from steelyard.optimizers.learning.steps import Steps
 from steelyard.programs.proposing.proposers import without_near_duplicates
 from steelyard.programs.proposing.rated_examples import contrasts_and_ends
 
 from scripted.answers import answer
 from scripted.learning import criteria_in, is_judging, verdicts
-from support import TASK, learn, rated, scripted_lm
+from support import MODEL, TASK, learn, rated
 
 
 def test_the_proposer_sees_better_and_worse_outputs_for_one_input_with_comments():
@@ -38,7 +37,11 @@ def test_near_duplicates_are_merged_and_other_criteria_are_not():
 @pytest.mark.parametrize("compiler", ["gepa", "mipro"])
 def test_an_optimiser_compiles_the_taught_judge_on_the_raters_labels(provider, compiler):
     def teachable(asked):
-        untaught = criteria_in(asked)[:1] == ["rating"] and "raters would" not in asked.messages[0]["content"]
+        untaught = (
+            is_judging(asked)
+            and criteria_in(asked)[:1] == ["rating"]
+            and "raters would" not in asked.messages[0]["content"]
+        )
         return json.dumps(verdicts(asked, lambda *_: 0.0)) if untaught else answer(asked)
 
     provider.script, rows = teachable, rated(40)
@@ -64,10 +67,9 @@ def test_every_step_compiles_across_tasks_and_learning_uses_the_reloaded_ones(pr
         return answer(asked) if taught else answer(asked).replace('"name": "', '"name": "dull ')
 
     provider.script = teachable
-    tasks = {str(seed): LabelledTask(f"{TASK} {seed}", read_table(rated(24, seed)).rows) for seed in range(6)}
-    compiled = compile_steps(tasks, scripted_lm(provider), checked_rows=6, optimizer="gepa", rounds=3)
+    tasks = {f"{TASK} {seed}": rated(14, seed) for seed in range(6)}
+    compiled = steelyard.compile_steps(tasks, tmp_path, MODEL, rounds=3, api_base=provider.url)
     assert all(compiled[name].result.after > compiled[name].result.before for name in ("proposer", "drafter", "rater"))
-    Steps(**{name: each.program for name, each in compiled.items()}).save(tmp_path)
     metric = learn(provider, steps=tmp_path)
     assert "meaning_kept" in metric.weights and "raters would" in metric.data.panels[0].rate.signature.instructions
     with pytest.raises(InputError, match="no compiled step"):

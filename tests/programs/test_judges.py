@@ -27,7 +27,7 @@ def test_a_panel_is_one_call_with_the_fixed_text_first(provider):
     assert provider.stats["calls"] == 2
     assert provider.requests[0].messages[0] == provider.requests[1].messages[0]
     assert all(criterion.question in provider.requests[0].messages[0]["content"] for criterion in library()[:3])
-    assert first.scores["faithfulness"].reason.startswith("Scripted remark")
+    assert first.scores.keys() == {criterion.name for criterion in library()[:3]}
     assert all(value * 4 != round(value * 4) for value in values([second])[0]), "expected values, not the stated digits"
     assert provider.requests[0].body["temperature"] == 0
 

@@ -15,7 +15,6 @@ def printed(name, model, provider, monkeypatch, capsys):
 
 
 def test_compile_a_judge(provider, monkeypatch, capsys):
-    monkeypatch.setenv("LITELLM_LOCAL_MODEL_COST_MAP", "True")
     uncached = dspy.LM("openai/scripted", api_base=provider.url, api_key="none", model_type="chat", cache=False)
     monkeypatch.setattr(dspy, "configure", lambda lm: None)  # it would outlast this test
     with dspy.context(lm=uncached):
