@@ -18,14 +18,14 @@ from support import rated, run, unlabelled, write_jsonl
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 # The others' examples need a cluster, a download or the user's own files, so only their flags are checked.
-RUN = ["README.md", *(f"docs/{name}.md" for name in ("learning", "daily", "optimize", "python"))]
+RUN = ["README.md", *(f"docs/{name}.md" for name in ("learning", "criteria", "daily", "optimize", "python"))]
 
 
 def examples(page):
     """Each as Python source, or as the arguments of a command."""
     for language, text in re.findall(r"```(\w+)\n(.*?)```", page.read_text(encoding="utf-8"), re.DOTALL):
-        if language == "python":
-            yield text
+        if language in ("python", "toml"):
+            yield text if language == "python" else f"open('my-rubric/criteria.toml', 'w').write({text!r})"
         for line in re.findall(r"^(?:\$ )?steelyard (.*)", text.replace("\\\n", ""), re.MULTILINE):
             if language != "python":
                 yield shlex.split(line, comments=True)
@@ -48,7 +48,9 @@ def test_the_examples_run(provider, tmp_path, monkeypatch):
             exec(example, names := {})
             for name in filter(lambda name: name.startswith("test_"), list(names)):
                 names[name]()
-        elif example[0] != "label":  # it waits for a person; test_pages.py drives it
+        elif example[0] == "label":  # it waits for a person; test_pages.py drives it
+            write_jsonl(tmp_path / "labels.jsonl", rated(30))
+        else:
             result = run(*example)
             assert result.exit_code == 0, (example, result.stderr)
     assert all(
