@@ -11,6 +11,7 @@ from steelyard.core.stats.arrays import Floats, Ints, Mask
 MOST_CORRECTIONS = 6
 PRIOR_ROWS = 80  # the anchor alone counts for as much as this many labels against a correction
 CLEAR_T = 4.0  # for a part that is a count, or that needs a call or a model of its own
+TWIN_R = 0.9  # two criteria that correlate more than this ask the same thing
 LEAST_SHARE = 0.015  # of the anchor's weight
 CAPABLE_R, BENEFIT_OF_DOUBT = 0.56, 1.6  # a correlation with the labels, and standard errors by which it may fall short
 _ROWS_FITTED_BY_CHANCE = 10
@@ -48,6 +49,7 @@ def anchored_weights(
     allowed = (signs[:, None] < 0) | ((signs[:, None] > 0) & (covariances > 0))
     direction = np.where(allowed & (alongside[:, None] | (np.abs(t) > CLEAR_T)), covariances / rows, 0.0)
     direction[anchor] = 0.0
+    direction[alongside] *= ~_has_stronger_twin(z[:, alongside], np.abs(direction[alongside]))
     if extra_calls is not None:
         direction *= _within_calls(np.abs(direction), np.where(call == call[anchor], -1, call), extra_calls)
     direction *= _ranks(np.abs(direction)) < MOST_CORRECTIONS
@@ -61,6 +63,12 @@ def anchored_weights(
     weights[np.abs(weights) < LEAST_SHARE * slope] = 0.0
     weights[anchor] = np.maximum(slope - overlap @ weights, 0.1 * slope)
     return np.asarray(weights)
+
+
+def _has_stronger_twin(z: Floats, sizes: Floats) -> Mask:
+    directions = z / np.maximum(np.linalg.norm(z, axis=0), 1e-12)
+    twins, ranks = directions.T @ directions > TWIN_R, _ranks(sizes)
+    return np.asarray((twins[:, :, None] & (ranks[None, :, :] < ranks[:, None, :])).any(axis=1))
 
 
 def _ranks(sizes: Floats) -> Ints:
