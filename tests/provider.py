@@ -158,7 +158,7 @@ if __name__ == "__main__":
     parser.add_argument("--knows", metavar="FILE", help="judge the rows of this JSONL file by their labels, with noise")
     args = parser.parse_args()
     script = Knowing(args.knows, answer) if args.knows else answer
-    provider = Provider(args.port, args.latency, script, keep_requests=False)
+    provider = Provider(args.port, args.latency, script, keep_requests=False, caches_from=1024)
     print(provider.url, flush=True)
     with suppress(KeyboardInterrupt):
         provider.serve_forever()

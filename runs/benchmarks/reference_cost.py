@@ -4,7 +4,9 @@
 
 The data has id, group, input, output and label. `--reference` is the interpreter of an environment with
 autometrics-ai, litellm, matplotlib, statsmodels, plotly and optuna. Its result is kept in runs/out/, so later runs can
-leave that flag out. Calls and tokens are the provider's own counts. Neither side runs a robustness check.
+leave that flag out; with neither, only Steelyard's side is printed.
+Calls and tokens are the provider's own counts. Neither side runs a robustness check. A price counts a prompt token as
+1, a cached one as 0.1 and a completion token as 4.
 """
 
 import argparse
@@ -20,7 +22,7 @@ from runs.harness import OUT, SCRIPTED, Record
 
 FOLDER = OUT / "reference_cost"
 LABELS, NEW_ROWS, LATENCY = 80, 200, 0.2
-COMPARED = {"learn": ("calls", "prompt_tokens", "seconds"), "score": ("calls", "prompt_tokens", "completion_tokens")}
+COMPARED = {"learn": ("calls", "prompt_tokens", "seconds"), "score": ("calls", "price", "uncached_price")}
 
 
 def reference(python: Path, data: Path, task: str, train: list[Record], new: list[Record]) -> Record:
@@ -55,15 +57,25 @@ def ours(home: Path, data: Path, task: str, seed: int) -> Record:
         flags = ["--api-base", url, "--out", FOLDER / "scores.jsonl"]
         scored = harness.succeeded(harness.steelyard(home, "score", metric, FOLDER / "new.jsonl", *flags))
         scoring = harness.served(url, learning)
+    cached_tokens = scored.result["usage"]["cached_tokens"]
     panels = json.loads((metric / "metric.json").read_text(encoding="utf-8"))["panels"]
     return {
         "seed": seed,
         "colbert_vectors": "cached" if cached else "cold",
         "learn": {**learning, "seconds": round(learned.seconds, 1), "cpu_seconds": round(learned.cpu_seconds, 1)},
-        "score": {**scoring, "rows": scored.result["rows"] - scored.result["unscored"]},
+        "score": {
+            **scoring,
+            "rows": scored.result["rows"] - scored.result["unscored"],
+            **prices(scoring, cached_tokens),
+        },
         "panel_sizes": [len(panel["criteria"]) for panel in panels],
         "kept": list(learned.result["weights"]),
     }
+
+
+def prices(used: Record, cached_tokens: int) -> Record:
+    uncached = used["prompt_tokens"] + 4 * used["completion_tokens"]
+    return {"uncached_price": uncached, "price": round(uncached - 0.9 * cached_tokens)}
 
 
 def shares(mine: Record, theirs: Record) -> Record:
@@ -89,15 +101,15 @@ def main() -> None:
     kept = FOLDER / f"reference-{hashlib.sha256(json.dumps([task, train, new]).encode()).hexdigest()[:8]}.json"
     if args.reference:
         kept.write_text(json.dumps(reference(args.reference, args.data, task, train, new)), encoding="utf-8")
-    elif not kept.exists():
-        parser.error("autometrics-ai has not been run on these rows yet: give --reference.")
-    theirs = json.loads(kept.read_text(encoding="utf-8"))
-    print(json.dumps({"autometrics-ai": theirs}), flush=True)
+    theirs = json.loads(kept.read_text(encoding="utf-8")) if kept.exists() else None
+    if theirs:
+        theirs["score"] |= prices(theirs["score"], 0)  # its prompts are too short for providers to cache
+        print(json.dumps({"autometrics-ai": theirs}), flush=True)
     runs = []
     with tempfile.TemporaryDirectory() as home:
         for seed in args.seeds:
             mine = ours(Path(home), args.data, task, seed)
-            runs.append({"steelyard": mine, "share_of_reference": shares(mine, theirs)})
+            runs.append({"steelyard": mine, "share_of_reference": theirs and shares(mine, theirs)})
             print(json.dumps(runs[-1]), flush=True)
     harness.write_rows(FOLDER / "results.jsonl", runs)
 

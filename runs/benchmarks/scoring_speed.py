@@ -2,8 +2,8 @@
 
     python -m runs.benchmarks.scoring_speed [--rows 2000] [--latency 0.2] [--concurrency 16] [--times 1 10]
 
-The metric is learned from the bundled sample against the scripted provider, then cut down to its largest panel and
-the bank metrics that it kept, so that a row is one call. Each run is the whole command, with an empty store.
+The metric is learned from the bundled sample against the scripted provider, with judges only, so that a row is one
+call. Each run is the whole command, with an empty store.
 """
 
 import argparse
@@ -24,17 +24,9 @@ def one_panel_metric() -> Path:
     """Learned once, and kept in runs/out/."""
     metric = FOLDER / "metric.json"
     if not metric.exists():
-        # Twice over, so that rows can be spared for teaching and one panel holds all the criteria.
-        rows = [{**row, "id": n, "input": f"{row['input']} #{n // 4}"} for n, row in enumerate(_sample(96))]
-        train = harness.write_rows(FOLDER / "train.jsonl", rows)
         with harness.scripted_provider(0, SAMPLE) as url:
-            flags = ["--lm", SCRIPTED, "--api-base", url, "--model-seconds", 0, "--check-rows", 0, "--out", FOLDER]
-            harness.succeeded(harness.steelyard(FOLDER / "home", "learn", train, "--task", SAMPLE_TASK, *flags))
-        saved = json.loads(metric.read_text(encoding="utf-8"))
-        saved["panels"] = [max(saved["panels"], key=lambda panel: len(panel["criteria"]))]
-        kept = {*saved["bank"], *(criterion["name"] for criterion in saved["panels"][0]["criteria"])}
-        saved["weights"]["terms"] = {name: term for name, term in saved["weights"]["terms"].items() if name in kept}
-        metric.write_text(json.dumps(saved), encoding="utf-8")
+            flags = ["--lm", SCRIPTED, "--api-base", url, "--judges-only", "--check-rows", 0, "--out", FOLDER]
+            harness.succeeded(harness.steelyard(FOLDER / "home", "learn", SAMPLE, "--task", SAMPLE_TASK, *flags))
     return metric
 
 

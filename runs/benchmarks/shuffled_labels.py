@@ -1,4 +1,4 @@
-"""How often is the whole default pipeline, refinement included, called significant when the labels are shuffled?
+"""How often is the whole default pipeline called significant when the labels are shuffled?
 
     python -m runs.benchmarks.shuffled_labels FOLDER [--runs 50] [--lm MODEL --api-base URL]
 
@@ -28,6 +28,6 @@ with harness.scripted_provider(0) if args.lm == harness.SCRIPTED else nullcontex
     for seed in range(args.runs):
         labels = random.Random(seed).sample([row["label"] for row in rows], len(rows))
         shuffled = [{**row, "label": label} for row, label in zip(rows, labels, strict=True)]
-        options = {"api_base": url, "seed": seed, "refine": 1, "check_rows": 0, "model_seconds": 0}
+        options = {"api_base": url, "seed": seed, "check_rows": 0, "model_seconds": 0}
         significant += steelyard.learn(shuffled, rated.task, args.lm, **options).agreement.significant
         print(f"{significant} of {seed + 1} significant", flush=True)
