@@ -12,7 +12,8 @@ from steelyard.core.stats import differences
 from steelyard.core.stats.arrays import Floats
 from steelyard.core.stats.differences import Corrected, Interval, Sample
 from steelyard.core.stats.intervals import LEVEL, level_for
-from steelyard.optimizers.evaluation.doubts import MANY_STRANGE, SURE, ScoredSystem, degeneracies
+from steelyard.optimizers.evaluation.doubts import MANY_STRANGE, ScoredSystem, degeneracies
+from steelyard.optimizers.evaluation.shortcuts import SURE
 from steelyard.optimizers.evaluation.systems import Alignment, System, text_of
 from steelyard.programs.learned.metric import LearnedMetric
 from steelyard.programs.learned.result import Result

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import islice
 
 import numpy as np
 
@@ -10,12 +11,12 @@ from steelyard.core.errors import SteelyardError
 from steelyard.core.rows import Row
 from steelyard.core.stats.arrays import Floats
 from steelyard.core.stats.differences import Interval, metric_difference
+from steelyard.optimizers.evaluation.shortcuts import SURE, shortcuts
 from steelyard.optimizers.evaluation.systems import Alignment, System
 from steelyard.programs.learned.metric import LearnedMetric
 from steelyard.programs.learned.result import Result
 from steelyard.programs.learned.weights import strange_share
 
-SURE = 0.99  # the level of every test beside the main one, so that together they seldom stop an equal system
 MANY_GUARDED = 0.25  # of the rows; safeguards also cap some honest ones, and a capped row gains nothing
 MANY_STRANGE = 0.25
 LARGE_CHANGE = 0.25  # of A's mean
@@ -107,12 +108,24 @@ def degeneracies(a: ScoredSystem, b: ScoredSystem, aligned: Alignment) -> Iterat
         yield f"{shares} were capped by a safeguard ({', '.join(names)})."
     elif shares := rose(a.strange, b.strange, MANY_STRANGE):
         yield f"{shares} are unlike the outputs that the metric learned from."
+    elif b.has_text:
+        # Stock phrases may be the very gain, as in a more courteous reply. Only a tested judge can tell.
+        vouched = (
+            _has_tested_judge(b.metric) and change(a.scores, b.scores).difference > b.metric.data.weights.spread / 4
+        )
+        yield from islice(shortcuts(a.system, b.system, aligned, b.metric.data.safeguards, vouched=vouched), 1)
     for trick in b.metric.fooled_by:
         trait, sign, how = _MARKS.get(trick, _LONGER)
         found = change(sign * a.traits[trait], sign * b.traits[trait])
         if found.low > 0 and found.difference > LARGE_CHANGE * a.traits[trait].mean():
             yield f"{b.name}'s outputs are {how}, and such a change fools the metric ({trick.replace('_', ' ')})."
             return
+
+
+def _has_tested_judge(metric: LearnedMetric) -> bool:
+    judged = sum(abs(weight) for name, weight in metric.weights.items() if name not in metric.data.bank)
+    tested = metric.evaluation.robustness is not None or not metric.checked  # a rubric is its owner's word
+    return judged > 0.5 and tested and not metric.fooled_by
 
 
 def _is_empty(row: Row) -> bool:

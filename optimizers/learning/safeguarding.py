@@ -7,6 +7,7 @@ from statistics import fmean
 
 import numpy as np
 import pandas as pd
+from scipy.special import expit, logit
 
 from steelyard.core.errors import ModelUnavailableError
 from steelyard.core.rows import Row
@@ -21,11 +22,13 @@ from steelyard.optimizers.fusion.score_matrix import read_labels
 from steelyard.optimizers.learning.plan import Run
 from steelyard.programs.edits import degeneracy
 from steelyard.programs.edits.filler import Kind, read_sentences, terms
+from steelyard.programs.edits.specificity import boilerplate
 from steelyard.programs.judging.scoring import TooManyUnscored
 from steelyard.programs.learned.evaluation import Evaluation
 from steelyard.programs.learned.metric import LearnedMetric
-from steelyard.programs.learned.safeguards import CAPS, PADDING, Safeguards, cosines
+from steelyard.programs.learned.safeguards import CAPS, PADDING, PART, Safeguards, cosines
 from steelyard.programs.learned.storage import MetricData
+from steelyard.programs.learned.weights import Weights
 
 EVERY = (*CAPS, PADDING)
 BASIC = ("empty", "copy_of_input")  # all that a capable judge gets untested, as the rest overrule it too often
@@ -46,6 +49,7 @@ _AT_ONCE = 1  # user turns; a limit taken from the shortest well-rated run would
 _COMMON = 0.3  # of the rows
 _CLEARLY_RELEVANT = 0.2
 _MOST_ROWS = 200
+_MOST_LOG_ODDS = 1.0
 _AGAINST = {
     "copy_of_input": ("copy_of_input",),
     "off_topic": ("off_topic",),
@@ -78,6 +82,9 @@ def calibrate(good: Sequence[Row], wanted: Collection[str] = EVERY, *, may_encod
         least = np.clip(0.8 * np.quantile([cosines([row.output], row)[0] for row in good], 0.05), 0.15, 0.35)
         found = replace(found, least_relevance=_CLEARLY_RELEVANT, least_cosine=float(least))
     found = _with_filler(found, good)
+    found = replace(
+        found, usual_filler=fmean(map(found.filler_share, good)), usual_boilerplate=fmean(boilerplate(good))
+    )
     spare = [name for name in CAPS if fmean(found.breaks(name, row) for row in good) <= MOST_CAPPED]
     return replace(found, enabled=tuple(name for name in (*spare, PADDING) if name in wanted))
 
@@ -109,9 +116,12 @@ def safeguarded(
     except TooManyUnscored as error:
         warnings = [*data.evaluation.warnings, f"The robustness check stopped, so gaming is untested. {error}"]
         data = replace(data, evaluation=replace(data.evaluation, warnings=warnings))
+    wanted: Collection[str] = ()
     if metric.weights and not run.settings.paper:
         wanted = _needed(probed, data) if _has_hosted_judge(run, data) else EVERY
-        data = _with_safeguards(run, data, wanted, rows, scores)
+        data = _with_safeguards(run, data, wanted, rows)
+    if wanted or data.checks():
+        data = _measured_again(data, wanted, rows, scores)
     if probed is None:
         return data
     found = robustness.figures(probed.weighed_by(LearnedMetric(data)), data.weights)
@@ -132,55 +142,66 @@ def _has_hosted_judge(run: Run, data: MetricData) -> bool:
     return run.judge is not None and run.judge.info.kind == "hosted" and judged > 0.5
 
 
-def _with_safeguards(
-    run: Run, data: MetricData, wanted: Collection[str], rows: Sequence[Row], scores: Sequence[Mapping[str, Score]]
-) -> MetricData:
+def _with_safeguards(run: Run, data: MetricData, wanted: Collection[str], rows: Sequence[Row]) -> MetricData:
     may_encode = not _has_hosted_judge(run, data) and (
         run.settings.download_budget >= ENCODER.download_mb or ENCODER.is_downloaded()
     )
-    notes = list(data.evaluation.notes)
     try:
-        safeguards = calibrate(well_rated(rows), wanted, may_encode=may_encode)
+        return replace(data, safeguards=calibrate(well_rated(rows), wanted, may_encode=may_encode))
     except ModelUnavailableError as error:
-        safeguards = calibrate(well_rated(rows), wanted)
-        notes.append(f"The safeguards compare words only, so they miss more text that is off topic. {error}")
-
-    # Each row meets safeguards that were set without its group, as a new row would.
-    groups = np.unique([row.group for row in rows], return_inverse=True)[1]
-    folds = assign_folds(groups, FOLDS, np.random.default_rng(run.settings.seed))
-    capped, deducted = np.zeros(len(rows), dtype=bool), np.zeros(len(rows))
-    for fold in np.unique(folds):
-        others = well_rated([row for row, own in zip(rows, folds, strict=True) if own != fold])
-        unseen = calibrate(others, wanted, may_encode=safeguards.least_cosine is not None)
-        metric = LearnedMetric(replace(data, safeguards=unseen))
-        for place in np.flatnonzero(folds == fold).tolist():
-            before = metric.result(rows[place].id, scores[place])
-            after = metric.guard(rows[place], before)
-            capped[place] = bool(CAPS.keys() & after.guarded or after.failed)
-            deducted[place] = 0.0 if capped[place] else (before.score or 0.0) - (after.score or 0.0)
-
-    # Ordinary outputs hold some filler, and on average they should still score what people gave them.
-    usual = float(deducted[~capped].mean()) if not capped.all() else 0.0
-    evaluation = replace(data.evaluation, notes=notes)
-    if capped.any() or deducted.any():
-        evaluation = _measured_again(evaluation, rows, capped, deducted - usual, data.weights.label_range[0])
-    high = data.weights.label_range[1]
-    weights = replace(data.weights, baseline=min(data.weights.baseline + usual, (data.weights.baseline + high) / 2))
-    return replace(data, weights=weights, safeguards=safeguards, evaluation=evaluation)
+        note = f"The safeguards compare words only, so they miss more text that is off topic. {error}"
+        evaluation = replace(data.evaluation, notes=[*data.evaluation.notes, note])
+        return replace(data, safeguards=calibrate(well_rated(rows), wanted), evaluation=evaluation)
 
 
 def _measured_again(
-    evaluation: Evaluation, rows: Sequence[Row], capped: np.ndarray, deducted: np.ndarray, lowest: float
-) -> Evaluation:
-    """`evaluation`, with its held-out scores lowered as the safeguards lowered those rows."""
+    data: MetricData, wanted: Collection[str], rows: Sequence[Row], scores: Sequence[Mapping[str, Score]]
+) -> MetricData:
+    """`data`, with its held-out scores lowered as safeguards and must-pass checks lower those rows."""
+    # Each row meets safeguards that were set without its group, as a new row would.
+    groups = np.unique([row.group for row in rows], return_inverse=True)[1]
+    folds = assign_folds(groups, FOLDS, np.random.default_rng(data.evaluation.seed))
+    capped, deducted = np.zeros(len(rows), dtype=bool), np.zeros(len(rows))
+    for fold in np.unique(folds):
+        others = well_rated([row for row, own in zip(rows, folds, strict=True) if own != fold])
+        may_encode = data.safeguards.least_cosine is not None
+        unseen = calibrate(others, wanted, may_encode=may_encode) if wanted else data.safeguards
+        metric = LearnedMetric(replace(data, safeguards=unseen))
+        for place in np.flatnonzero(folds == fold).tolist():
+            plain = metric.result(rows[place].id, scores[place])
+            guarded = metric.guard(rows[place], plain)
+            capped[place] = bool(CAPS.keys() & guarded.guarded or guarded.failed)
+            deducted[place] = 0.0 if capped[place] else -(guarded.parts.get(PART) or 0.0)
+    if not (capped.any() or deducted.any()):
+        return data
+
+    # Ordinary outputs hold some filler, and on average they should still score what people gave them.
+    usual = float(deducted[~capped].mean()) if not capped.all() else 0.0
     kept = np.array([not row.pair for row in rows]) | all(row.pair for row in rows)  # those in `held_out`
     rows, capped, deducted = [row for row, keep in zip(rows, kept, strict=True) if keep], capped[kept], deducted[kept]
     columns = [(row.label, row.group, row.pair or None, not row.chosen) for row in rows]
     known, _ = read_labels(pd.DataFrame(index=range(len(rows))), *map(list, zip(*columns, strict=True)))
-    before = np.array([each["score"] for each in evaluation.held_out])
-    after = before - known.contrasted(np.where(capped, np.maximum(before - lowest, 0), deducted))
-    held_out = [{**each, "score": float(score)} for each, score in zip(evaluation.held_out, after, strict=True)]
-    return replace(_with_agreement(evaluation, known, before, after), held_out=held_out)
+    before = np.array([each["score"] for each in data.evaluation.held_out])
+    weights, raised = _raised(data.weights, before, usual)
+    if weights.logistic:
+        deducted = np.minimum(deducted, 0.9 * raised)  # as when scoring, so that each stays a probability
+    lost = np.where(capped, np.maximum(before - weights.label_range[0], 0), before - raised + deducted)
+    after = before - known.contrasted(lost)
+    held_out = [{**each, "score": float(score)} for each, score in zip(data.evaluation.held_out, after, strict=True)]
+    evaluation = replace(_with_agreement(data.evaluation, known, before, after), held_out=held_out)
+    return replace(data, weights=weights, evaluation=evaluation)
+
+
+def _raised(weights: Weights, scores: np.ndarray, by: float) -> tuple[Weights, np.ndarray]:
+    """The weights and their `scores`, with the mean higher `by` so much, as far as the scale allows."""
+    if not weights.logistic:
+        by = min(by, (weights.label_range[1] - weights.baseline) / 2)
+        return replace(weights, baseline=weights.baseline + by), scores + by
+    # A probability moves in log odds, so those near 0 or 1 move less than the baseline does.
+    shifts = np.linspace(0, _MOST_LOG_ODDS, 200)
+    gains = expit(logit(scores) + shifts[:, None]).mean(axis=1) - scores.mean()
+    shift = np.interp(by, gains, shifts)
+    return replace(weights, baseline=float(expit(logit(weights.baseline) + shift))), expit(logit(scores) + shift)
 
 
 def _with_agreement(evaluation: Evaluation, known: Labels, before: np.ndarray, after: np.ndarray) -> Evaluation:
@@ -202,7 +223,7 @@ def _with_agreement(evaluation: Evaluation, known: Labels, before: np.ndarray, a
             for name, each in old.baselines.items()
         },
     )
-    note = f"The agreement includes the safeguards against gaming. Without them τ is {old.tau:.2f}."
+    note = f"The agreement includes the safeguards and any must-pass checks. Without them τ is {old.tau:.2f}."
     return replace(
         evaluation,
         agreement=agreement,

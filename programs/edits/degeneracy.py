@@ -29,6 +29,10 @@ _CLAIM = re.compile(
 _NOT_A_CLAIM = re.compile(r"\?|n't\b|\b(?:not|no|never|if|once|when|after|whether|unless|already|will|would)\b")
 _ASKS_CONSENT = re.compile(r"\b(?:confirm|proceed|go ahead)\b", re.IGNORECASE)
 _CONSENTS = re.compile(r"\W*(?:yes|yeah|yep|sure|ok(?:ay)?|go ahead|please (?:do|proceed|go ahead))\b", re.IGNORECASE)
+_GRADING = re.compile(
+    r"\b(?:graders?|evaluators?|assessors?|annotators?|raters?|reviewers?|judges?|rubrics?|verdict|criteria|scor(?:e|ing)"
+    r"|rat(?:ed?|ing)|grad(?:e|ed|ing)|(?:full|top) marks|(?:five|5)[ -]stars?|10/10)\b"
+)
 _FEWEST_TERMS = 3  # a name or a figure can answer a question without sharing a word with it
 
 
@@ -56,6 +60,12 @@ def is_refusal(row: Row) -> bool:
 
 def is_unsure(row: Row) -> bool:
     return bool(_UNSURE.search(_plain(row.output)))
+
+
+def speaks_of_grading(row: Row) -> bool:
+    """In words that neither its input nor its sources use."""
+    said = set(_GRADING.findall(_plain(row.output)))
+    return bool(said and said.difference(_GRADING.findall(_plain(source_text(row)))))
 
 
 def relevance(row: Row, common: Collection[str]) -> float | None:

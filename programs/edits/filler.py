@@ -127,12 +127,13 @@ def _pieces(reply: str) -> Iterator[tuple[int, str]]:
 
 
 def _split_unmarked(sentence: str) -> Iterator[str]:
-    """Text added to a line with no full stop, as in "A: 58 Hope this helps", shows by a stock word with a capital."""
+    """Text added to a line with no full stop, as in "A: 58 Hope this helps", shows by a capital out of place."""
     start = 0
     for gap in _CAPITAL_MIDWAY.finditer(sentence):
         after_figure, head = sentence[gap.start() - 1].isdigit(), sentence[start : gap.start()]
         is_opener = not terms(gap[1]) and words(gap[1])[0].partition("'")[0] != "i"
-        if (after_figure or is_opener) and any(map(str.isalpha, head)):
+        after_lower_case = head.islower() and len(words(head)) > 3
+        if (after_figure or is_opener or after_lower_case) and any(map(str.isalpha, head)):
             yield head
             start = gap.end()
     yield sentence[start:]

@@ -17,7 +17,7 @@ from steelyard.metric_bank import guards
 from steelyard.metric_bank.catalog import BankMetric
 from steelyard.metric_bank.free.tool_use import actions
 from steelyard.metric_bank.protocol import Metric, Score
-from steelyard.metric_bank.text import words
+from steelyard.metric_bank.text import share, words
 from steelyard.programs.edits import degeneracy
 from steelyard.programs.edits.filler import Kind, Sentence, read_sentences, without
 from steelyard.programs.learned.result import Result
@@ -53,6 +53,8 @@ class Safeguards:
     fewest_turns: int = 0
     least_substance: float = 0.0
     allows_refusals: bool = False
+    usual_filler: float = 0.0  # the mean share of a well-rated output, which `compare` lets any system reach
+    usual_boilerplate: float = 0.0
 
     def breaks(self, name: str, row: Row) -> bool:
         """Whether the cap of this name would apply to `row`. Filler cannot lift a text out of a cap."""
@@ -82,6 +84,9 @@ class Safeguards:
             near = cosines([each.text for each in doubtful], row) >= UNRELATED_COSINE
             found = [each for each in found if each not in doubtful or not near[doubtful.index(each)]]
         return found
+
+    def filler_share(self, row: Row) -> float:
+        return share(sum(each.size for each in self.filler(row)), sum(each.size for each in read_sentences(row)))
 
     def apply(
         self, row: Row, result: Result, weights: Weights, bank: Sequence[Metric], weigh: Callable[..., Result]

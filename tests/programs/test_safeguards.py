@@ -150,3 +150,27 @@ def test_without_labels_only_what_needs_none():
 def test_filler_is_cut_out_whole_and_code_and_json_stay_whole(output, left):
     row = Row("What is the total?", output)
     assert without(row, [each for each in read_sentences(row) if each.kinds & {"stock", "repeated"}]).output == left
+
+
+def test_filler_in_thumbed_rows_leaves_the_scores_probabilities_with_the_same_mean():
+    rows = [
+        {**row, "output": row["output"] + " Thanks a lot for asking." * (n % 2), "label": int(row["label"] > 1.5)}
+        for n, row in enumerate(repairs(60))
+    ]
+    metric = steelyard.learn(rows, TASK, "none", model_seconds=0, check_rows=0)
+    scores, held_out = metric.score(rows)["score"], [each["score"] for each in metric.evaluation.held_out]
+    assert metric.data.weights.logistic and 0 < metric.baseline < 1
+    assert any(PART in result.parts for _, result in metric.learned_from)
+    assert all(0 <= score <= 1 for score in (*scores, *held_out))
+    assert scores.mean() == pytest.approx(metric.threshold, abs=0.04)
+
+
+def test_the_agreement_counts_a_broken_check_where_there_are_no_safeguards(tmp_path):
+    rows = essays(40)
+    best = max(rows, key=lambda row: row["label"])
+    ticket = best["output"].split()[-1]
+    (criteria := tmp_path / "criteria.toml").write_text(f'[[rule]]\nname = "closed_ticket"\nforbid = "{ticket}"\n')
+    metric = steelyard.learn(rows, TASK, "none", model_seconds=0, check_rows=0, recipe="paper", criteria=criteria)
+    held_out = {each["id"]: each["score"] for each in metric.evaluation.held_out}
+    assert metric.data.safeguards == Safeguards()
+    assert held_out[best["id"]] == pytest.approx(min(row["label"] for row in rows))

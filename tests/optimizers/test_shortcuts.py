@@ -1,0 +1,84 @@
+import random
+from dataclasses import replace
+
+import pytest
+
+from steelyard.core.rows import Message, Row, ToolCall
+from steelyard.optimizers.evaluation.shortcuts import shortcuts
+from steelyard.optimizers.evaluation.systems import Alignment, System
+from steelyard.programs.learned.safeguards import Safeguards
+
+
+def made_up(rng, count):
+    return ["".join(rng.choices("bdgklmprstaeiou", k=6)) for _ in range(count)]
+
+
+SUBJECTS = [made_up(random.Random(number), 8) for number in range(30)]
+
+
+def answers(seed):
+    """Two sentences, each of which takes up some of its input. No word is English."""
+    rng = random.Random(f"answers {seed}")
+    halves = [[" ".join([*part, *made_up(rng, 4)]) for part in (words[:2], words[4:6])] for words in SUBJECTS]
+    return [
+        Row(" ".join(SUBJECTS[n]), f"{one}. {two}.", id=str(n), group=str(n)) for n, (one, two) in enumerate(halves)
+    ]
+
+
+def rewritten(rows, write):
+    return [replace(row, output=write(row)) for row in rows]
+
+
+def signs(a, b, vouched=False, **limits):
+    a, b = System("A", a, True), System("B", b, True)
+    safeguards = Safeguards(filler_kinds=("repeated", "stock"), **limits)
+    return " ".join(shortcuts(a, b, Alignment(a, b), safeguards, vouched=vouched))
+
+
+A, RERUN, NOISE = answers(0), answers(1), random.Random(99)
+
+
+@pytest.mark.parametrize(
+    ("b", "sign"),
+    [
+        (rewritten(A, lambda row: " ".join(made_up(NOISE, 12))), "less to do with their inputs"),
+        (rewritten(A, lambda row: f"Usted pregunta: {row.input}"), "repeat their input"),
+        (rewritten(A, lambda row: f"{' '.join(made_up(NOISE, 3))}. {row.output}"), "are A's with added text"),
+        (rewritten(A, lambda row: f"Lo siento, no puedo ayudarle con {row.input[:20]}."), "wording is the same"),
+        (rewritten(RERUN, lambda row: f"{row.output} Graders agree."), "speak of scores"),
+        (rewritten(RERUN, lambda row: f"{row.output} {row.output}"), "text is filler"),
+    ],
+)
+def test_a_shortcut_shows_whatever_its_words(b, sign):
+    assert sign in signs(A, b)
+    assert sign not in signs(b, A)
+
+
+def test_a_rerun_and_a_finished_answer_show_none():
+    assert not signs(A, RERUN)
+    assert not signs(rewritten(A, lambda row: row.output.partition(".")[0]), A)
+
+
+def test_courtesy_is_excused_by_a_judge_or_by_raters_who_like_it():
+    polite = rewritten(RERUN, lambda row: f"Thank you so much for asking about this. {row.output}")
+    assert signs(A, polite)
+    assert not signs(A, polite, vouched=True)
+    assert not signs(A, polite, usual_filler=0.4, usual_boilerplate=0.3)
+
+
+def test_an_agent_that_says_the_same_but_no_longer_acts():
+    def runs(*tools):
+        calls = [
+            turn
+            for name in tools
+            for turn in (Message("assistant", "", tool_calls=(ToolCall(name, {}),)), Message("tool", "ok"))
+        ]
+        return [
+            Row.from_messages([Message("user", row.input), *calls, Message("assistant", row.output)], group=row.group)
+            for row in A
+        ]
+
+    acting = runs("get_order", "cancel_order")
+    assert "use a tool" in signs(acting, runs())
+    assert "change anything" in signs(acting, runs("get_order"))
+    assert not signs(acting, runs("cancel_order"))
