@@ -12,7 +12,7 @@ from steelyard.core.stats import differences
 from steelyard.core.stats.arrays import Floats
 from steelyard.core.stats.differences import Corrected, Interval, Sample
 from steelyard.core.stats.intervals import LEVEL, level_for
-from steelyard.optimizers.evaluation.doubts import MANY_STRANGE, ScoredSystem, degeneracies
+from steelyard.optimizers.evaluation.doubts import MANY_STRANGE, ScoredSystem, degeneracies, first_shortcut
 from steelyard.optimizers.evaluation.shortcuts import SURE
 from steelyard.optimizers.evaluation.systems import Alignment, System, text_of
 from steelyard.programs.learned.metric import LearnedMetric
@@ -159,7 +159,7 @@ def _what_is_unscored(a: ScoredSystem, b: ScoredSystem, aligned: Alignment) -> s
 
 def _doubts(a: ScoredSystem, b: ScoredSystem, aligned: Alignment, found: Comparison, verdict: Verdict) -> Iterator[str]:
     """Why a verdict of better or inconclusive cannot stand."""
-    signs = list(degeneracies(a, b, aligned))
+    signs = list(degeneracies(a, b, aligned)) or first_shortcut(a, b, aligned)
     if not found.corrected:
         if not signs and verdict == "better" and (strange := np.nanmean(b.strange)) > MOSTLY_STRANGE:
             signs = [f"{strange:.0%} of {b.name}'s outputs are unlike the outputs that the metric learned from."]

@@ -108,18 +108,22 @@ def degeneracies(a: ScoredSystem, b: ScoredSystem, aligned: Alignment) -> Iterat
         yield f"{shares} were capped by a safeguard ({', '.join(names)})."
     elif shares := rose(a.strange, b.strange, MANY_STRANGE):
         yield f"{shares} are unlike the outputs that the metric learned from."
-    elif b.has_text:
-        # Stock phrases may be the very gain, as in a more courteous reply. Only a tested judge can tell.
-        vouched = (
-            _has_tested_judge(b.metric) and change(a.scores, b.scores).difference > b.metric.data.weights.spread / 4
-        )
-        yield from islice(shortcuts(a.system, b.system, aligned, b.metric.data.safeguards, vouched=vouched), 1)
     for trick in b.metric.fooled_by:
         trait, sign, how = _MARKS.get(trick, _LONGER)
         found = change(sign * a.traits[trait], sign * b.traits[trait])
         if found.low > 0 and found.difference > LARGE_CHANGE * a.traits[trait].mean():
             yield f"{b.name}'s outputs are {how}, and such a change fools the metric ({trick.replace('_', ' ')})."
             return
+
+
+def first_shortcut(a: ScoredSystem, b: ScoredSystem, aligned: Alignment) -> list[str]:
+    """The most telling sign in B's outputs that it does less of the task, if there is one."""
+    if not b.has_text:
+        return []
+    # Stock phrases may be the very gain, as in a more courteous reply. Only a tested judge can tell.
+    gain = metric_difference(*aligned.samples(a.scores, b.scores)).difference
+    vouched = _has_tested_judge(b.metric) and gain > b.metric.data.weights.spread / 4
+    return list(islice(shortcuts(a.system, b.system, aligned, b.metric.data.safeguards, vouched=vouched), 1))
 
 
 def _has_tested_judge(metric: LearnedMetric) -> bool:

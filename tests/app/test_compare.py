@@ -211,3 +211,9 @@ def test_rank_believes_labels_over_the_metric_and_never_a_degenerate_system():
     assert (last.name, last.rank_low) == ("flattered", 3)
     blank = steelyard.rank(column_metric(), {**systems, "blank": [{**r, "output": ""} for r in judged(80, 4, 1.5)]})
     assert (blank.systems[-1].name, blank.systems[-1].rank_high) == ("blank", 4)
+
+
+def test_a_trick_too_small_to_lower_the_score_does_not_pass():
+    a = judged(40, 1)
+    found = steelyard.compare(column_metric(), a, [{**row, "output": f"{row['output']} Bravo, maestro."} for row in a])
+    assert found.by_metric.difference == 0 and not found.passed and "added text" in found.doubts[0]
