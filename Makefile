@@ -32,7 +32,7 @@ demo: $(VENV)/.runtime
 	$(BIN)/steelyard demo
 
 test: setup
-	$(BIN)/pytest -q -n 2
+	$(BIN)/pytest -q -n 2 --dist worksteal
 
 lint: setup
 	$(BIN)/ruff check .

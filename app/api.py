@@ -109,7 +109,7 @@ def refit(
         metric: A learned metric or its folder. Neither is changed.
         data: All the labels, old and new. A rubric needs none.
         lm: Another judge. By default, the one that it has.
-        criteria: The edited criteria.toml. By default, the one in the metric's folder.
+        criteria: The edited criteria.toml. By default, the one in the folder that the metric came from.
         judges_only, example_tokens, harden, seed: As for `learn`. By default, as the metric was learned.
         pairs, max_calls_per_row, parts, check_rows, proposer_lm, **options: As for `learn`.
 

@@ -1,5 +1,6 @@
 """Learning, refitting and writing a metric, each as a DSPy teleprompter. `steelyard.api` has them as functions."""
 
+import logging
 from dataclasses import fields, replace
 from pathlib import Path
 from typing import Any, TypeVar
@@ -28,6 +29,8 @@ from steelyard.programs.judging.modes import TRIAL_ROW, likely_mode
 from steelyard.programs.learned import storage
 from steelyard.programs.learned.metric import LearnedMetric
 from steelyard.programs.learned.storage import MetricData
+
+logger = logging.getLogger(__name__)
 
 Options = TypeVar("Options", LearningSettings, ReadOptions)
 
@@ -98,7 +101,14 @@ class Learner(Teleprompter):
         self.usage = scheduler.usage
         models = request.connect(scheduler, needs_judge=bool(owner.criteria) or request.settings.judges_only)
         task = self.task if self.task is not None else _task_of(student)
-        return start(task, request.settings, scheduler, models, owner), aspects
+        run = start(task, request.settings, scheduler, models, owner)
+        if request.settings.criteria and set(owner.guidelines or ()) & _taught_beside(request.settings.criteria):
+            run.warnings.append(
+                "Some guidelines in `criteria` were learned from labels. If those are among these labels, the "
+                "agreement is optimistic: use refit instead, or delete those lines."
+            )
+        logger.info("\n\n".join(each.description for each in aspects))
+        return run, aspects
 
 
 class Refitter(Learner):
@@ -115,7 +125,7 @@ class Refitter(Learner):
         if isinstance(saved, LearnedMetric):
             if lm is None:
                 lm, options = saved.options.lm, {"api_base": saved.options.api_base, **options}
-            saved = saved.data
+            saved, options = saved.data, {"criteria": saved.edited_criteria, **options}
         elif not isinstance(saved, MetricData):
             folder = Path(saved).expanduser()
             saved = storage.read(folder)[0]
@@ -152,6 +162,7 @@ class Refitter(Learner):
     def _refit(self, data: Any) -> Refit:
         refit = Refit.prepare(self.saved, self.request, data, may_shrink=self.may_shrink)
         self.usage = refit.run.scheduler.usage
+        logger.info(refit.labelled.description)
         return refit
 
     def _rubric_run(self) -> Run:
@@ -204,6 +215,15 @@ class RubricWriter(Learner):
 def with_report(metric: LearnedMetric) -> LearnedMetric:
     metric.report = metric_report(metric)
     return metric
+
+
+def _taught_beside(criteria: str | Path) -> set[str]:
+    """The guidelines that labels taught to the metric in whose folder this file lies, if it lies in one."""
+    folder = Path(criteria).expanduser().parent
+    if not (folder / storage.METRIC_FILE).is_file():
+        return set()
+    saved = storage.read(folder)[0]
+    return set(saved.guidelines()) - set(saved.teaching.own_guidelines if saved.teaching else ())
 
 
 def _guessing_mode(run: Run, saved: MetricData | None = None) -> Run:

@@ -45,10 +45,8 @@ def load(
     data, report = storage.read(path := Path(folder).expanduser())
     metric = LearnedMetric(data, lm_options, allow_other_judge=allow_other_judge)
     metric.report = report
-    if edited := storage.edited_criteria(path, data):
-        metric.unapplied_edits = (
-            f"{edited} has edits that this metric does not use yet. Apply them with steelyard refit."
-        )
+    metric.edited_criteria = storage.edited_criteria(path, data)
+    if metric.unapplied_edits:
         logger.warning(metric.unapplied_edits)
     return metric
 

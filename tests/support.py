@@ -50,7 +50,14 @@ def read_jsonl(path):
 
 
 def learn(provider, rows=None, **options):
-    options = {"lm": MODEL, "api_base": provider.url, "model_seconds": 0, "check_rows": 0, **options}
+    options = {
+        "lm": MODEL,
+        "api_base": provider.url,
+        "model_seconds": 0,
+        "check_rows": 0,
+        "example_tokens": 300,
+        **options,
+    }
     return steelyard.learn(rated() if rows is None else rows, TASK, **options)
 
 

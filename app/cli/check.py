@@ -48,9 +48,7 @@ def check(
     metric = load(folder)
     if harden:
         checking = {"check_rows": settings["rows"], "proposer_lm": settings["editor_lm"]}
-        refitter = Refitter(
-            metric.data, harden=True, may_shrink=bool(out), **checking, **lm_options, **asdict(read_options)
-        )
+        refitter = Refitter(folder, harden=True, may_shrink=bool(out), **checking, **lm_options, **asdict(read_options))
         fit_and_save(refitter, data, out or folder, dry_run, as_json)
         return
     if out:

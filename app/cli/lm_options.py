@@ -19,7 +19,8 @@ _FLAGS: dict[str, dict[str, Any]] = {
     "lm": {
         "metavar": "MODEL",
         "help": "A litellm model (MODEL@URL gives it its own endpoint), local (embedded, no key), "
-        "local/<Hugging Face id or folder>, or none. Default: a saved metric's judge, else $STEELYARD_LM, else local.",
+        "local/<Hugging Face id or folder>, or none. "
+        "Default: a saved metric's judge, else $STEELYARD_LM, else none for learn and local for the rest.",
     },
     "api_base": {"metavar": "URL", "help": "The model's endpoint, for a server of your own or a proxy."},
     "concurrency": {"type": int, "metavar": "N", "help": "Most calls at once (16). Lowered when rate-limited."},

@@ -8,7 +8,7 @@ from steelyard.core.errors import InputError
 from steelyard.programs.learned.metric import LearnedMetric
 
 _MOST_BUTTONS = 11
-_WORDS = {
+_WORDS: dict[str, list[tuple[Any, ...]]] = {
     "pairs": [("a", "A is better", "a", "ArrowLeft"), ("tie", "Tie", "t"), ("b", "B is better", "b", "ArrowRight")],
     "thumbs": [(0, "Bad", "n", "0"), (1, "Good", "y", "1")],
 }

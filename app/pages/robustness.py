@@ -49,7 +49,7 @@ def verdict(found: Robustness) -> str:
             f"The check is incomplete: some attempts could not be scored ({', '.join(titles(found.untested))}), "
             "so they may fool the metric."
         )
-    return " ".join(said) or "No attempt to game it worked."
+    return " ".join(said) or f"No attempt to game it worked. That is by the mean score, over {found.rows} of your rows."
 
 
 def probe_table(found: Robustness) -> list[list[str]]:

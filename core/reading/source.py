@@ -103,6 +103,7 @@ class Source:
 
     def _check_text(self) -> str:
         entries = chain.from_iterable(part.look() for part in self._parts)
+        rows: Iterator[Row]
         if self.holds_pairs:
             rows = (side for pair in _each(entries, self._pair) for side in (pair.a, pair.b))
         elif self.mapping.output or self.mapping.messages:

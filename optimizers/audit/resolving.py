@@ -92,7 +92,9 @@ class JudgeResolver:
             return self._resolve(import_object(text, "`judges`"), name)
         if text.partition("/")[0] != "local":
             if path.is_dir() or path.name == storage.METRIC_FILE:
-                return [self._learned(LearnedMetric(storage.read(path)[0]), name)]
+                metric = LearnedMetric(storage.read(path)[0])
+                metric.edited_criteria = storage.edited_criteria(path, metric.data)
+                return [self._learned(metric, name)]
             if path.suffix == ".json":
                 return [self.compiled(CompiledJudge.read(path), name)]
             if path.exists() or text.startswith((".", "/", "~")):
@@ -126,6 +128,7 @@ class JudgeResolver:
         if not metric.checked:
             judge.kind = "rubric, not checked against people"
             judge.warnings.append(f"{name} was made without labels, so it is not checked against people.")
+        judge.warnings += filter(None, [metric.unapplied_edits])
         return judge
 
     def _api_base_for(self, metric: LearnedMetric) -> str | None:

@@ -93,7 +93,9 @@ def estimate_edits(rows: Sequence[Row], writer: ScheduledLM | None) -> tuple[Usa
         usage.add(Usage.of_call(120, 25 * FLAWS, writer.info.price))
         for tokens in filter(None, (rewriter.estimate(row, _NEUTRAL_REWRITES[0]) for row in rows)):
             usage.add(Usage.of_call(*tokens, writer.info.price, 2))
-    return usage, [variant for row in rows for variant in (row, row, row, *probed(row, "checking", 0).values())]
+    # An edit is a call of its own, so its stand-in must differ from the row.
+    edited = [replace(row, context=f"{row.context}{kind}") for row in rows for kind in (DEGRADED, NEUTRAL)]
+    return usage, [*rows, *edited, *(variant for row in rows for variant in probed(row, "checking", 0).values())]
 
 
 def _flaws(task: str, writer: ScheduledLM | None) -> list[Rewrite]:

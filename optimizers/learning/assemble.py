@@ -12,6 +12,7 @@ from steelyard.metric_bank import registry
 from steelyard.optimizers.fusion.diagnostics import rater_agreement
 from steelyard.optimizers.fusion.fitting import Fusion, fuse
 from steelyard.optimizers.fusion.hardening import Probes
+from steelyard.optimizers.fusion.headline import cautions
 from steelyard.optimizers.learning import owned
 from steelyard.optimizers.learning.labelled import Labelled, fingerprint
 from steelyard.optimizers.learning.plan import Run
@@ -62,12 +63,14 @@ def fitted_metric(run: Run, scored: Scored, options: LMOptions) -> LearnedMetric
     metric.learned_from = [
         (row, metric.guard(row, metric.result(row.id, each))) for row, each in zip(rows, scores, strict=True)
     ]
+    failures = owned.well_rated_failures(metric)
     evaluation = replace(
         data.evaluation,
         usage=replace(run.scheduler.usage),
         per_1000_rows=fitted.price_of(rows).scaled(1000 / len(rows)),
         owned=owned.findings(run, metric),
-        check_failures=owned.well_rated_failures(metric),
+        check_failures=failures,
+        warnings=[*_with_current_cautions(fusion, data), *owned.too_strict(failures)],
     )
     metric.data = replace(data, evaluation=evaluation)
     return metric
@@ -103,6 +106,14 @@ def fuse_table(run: Run, scored: Scored, probes: Probes | None = None) -> Fusion
     )
 
 
+def _with_current_cautions(fusion: Fusion, data: MetricData) -> list[str]:
+    """Safeguards and checks move the agreement, and the warnings that quote it must follow."""
+    assert data.evaluation.agreement
+    labels, has_judges = np.array([each["label"] for each in data.evaluation.held_out]), bool(data.panels)
+    old, new = (cautions(each, labels, has_judges=has_judges) for each in (fusion.agreement, data.evaluation.agreement))
+    return [*new, *(warning for warning in data.evaluation.warnings if warning not in (*old, *new))]
+
+
 def _anchor(scored: Scored) -> str | None:
     names = (scored.labelled.rating.name, scored.labelled.plain.name) if scored.teaching else ()
     return next((name for name in names if name in scored.table.cells), None)
@@ -131,6 +142,8 @@ def _assembled(run: Run, scored: Scored, fusion: Fusion) -> MetricData:
     labels = [row.label or 0.0 for row in rated or labelled.rows]
     if scored.teaching and not fusion.anchored and run.settings.max_calls_per_row != 0:
         run.notes.append("The judge agrees too little with the labels to start from, so all candidates were weighed.")
+    if scored.teaching and scored.teaching.own_guidelines and labelled.rating.name not in kept:
+        run.warnings.append("The taught judge got no weight, so your guidelines are kept but have no effect.")
     evaluation = Evaluation(
         recipe=run.settings.recipe,
         seed=run.settings.seed,
@@ -157,7 +170,7 @@ def _assembled(run: Run, scored: Scored, fusion: Fusion) -> MetricData:
     return MetricData(
         task=run.task,
         weights=replace(fusion.model, label_range=(min(labels), max(labels))),
-        panels=[_saved(call, scored, set(kept)) for call in scored.calls if kept.keys() & call.panel.names],
+        panels=[_saved(run, call, scored, set(kept)) for call in scored.calls if kept.keys() & call.panel.names],
         bank={name: state for name, state in table.states.items() if name in kept},
         cards={name: table.cards[name] for name in kept},
         judge_model=run.judge.info.name if run.judge else None,
@@ -170,11 +183,13 @@ def _assembled(run: Run, scored: Scored, fusion: Fusion) -> MetricData:
     )
 
 
-def _saved(call: JudgeCall, scored: Scored, kept: set[str]) -> AnyJudge:
+def _saved(run: Run, call: JudgeCall, scored: Scored, kept: set[str]) -> AnyJudge:
     panel = call.panel
     # A taught judge gives its rating first, so criteria after it can go without changing that rating.
     if scored.teaching and isinstance(panel, Panel):
         panel = panel.asking([each for each in panel.criteria if each.name in kept or each == scored.labelled.rating])
+    elif isinstance(panel, Panel):
+        panel = panel.asking([each for each in panel.criteria if each.name not in run.teaching.removed])
     taught_by = {fingerprint(row) for row in scored.labelled.rows if row.group in call.barred}
     panel.taught_by = sorted({*panel.taught_by, *taught_by})
     return panel

@@ -21,20 +21,19 @@ class Edits:
     saved: MetricData
     before: CriteriaFile
     after: CriteriaFile  # a criterion that was left alone is the saved one, with its card
-    given: bool  # whether there was a file
 
     @classmethod
     def of(cls, saved: MetricData, file: CriteriaFile | None) -> "Edits":
         before = saved.criteria_file()
         if file is None:
-            return cls(saved, before, before, False)
+            return cls(saved, before, before)
         old = {each.name: each for each in before.criteria}
         new = {each.name: each for each in file.criteria}
         new |= {name: each for name, each in old.items() if name in new and entry(new[name]) == entry(each)}
         if saved.format_version == 1:  # its folder had no list to edit, so the file's silence removes nothing
             new = old | new
         guidelines = before.guidelines if file.guidelines is None else file.guidelines
-        return cls(saved, before, CriteriaFile(list(new.values()), file.rules, guidelines), True)
+        return cls(saved, before, CriteriaFile(list(new.values()), file.rules, guidelines))
 
     @property
     def changed(self) -> list[Criterion]:
@@ -57,10 +56,8 @@ class Edits:
         asked = [changed.get(each.name, each) for each in old.asked]
         asked += [each for each in changed.values() if each not in asked]
         # A removed criterion stays in the prompts until they change anyway, so that the store still answers them.
-        if [*map(_wording, asked)] != [*map(_wording, old.asked)]:
+        if [*map(wording, asked)] != [*map(wording, old.asked)]:
             asked = [each for each in asked if each.name in self._names()]
-        elif self.given and self.saved.teaching:
-            removed |= {each.name for each in asked} - self._names()
         rejected = [*old.rejected_guidelines, *(self.before.guidelines or ())]
         return replace(
             fresh,
@@ -91,9 +88,8 @@ class Edits:
             said.append(f"Edited the guidelines: {self._own_tau(name, metric)}.")
         if said and (old := self.saved.evaluation.agreement):
             labels = "" if old.n == metric.agreement.n else f", and the labels from {old.n} to {metric.agreement.n}"
-            said.append(
-                f"Together, the edits took held-out τ from {old.tau:.2f} to {metric.agreement.tau:.2f}{labels}."
-            )
+            change = f"from {old.tau:.2f} to {metric.agreement.tau:.2f}{labels}"
+            said.append(f"Together, and counting safeguards and checks, the edits took τ {change}.")
         return said
 
     def _on_criterion(self, criterion: Criterion, run: Run, scored: Scored, metric: LearnedMetric) -> str:
@@ -114,7 +110,7 @@ class Edits:
         return [line for line in self.after.guidelines or () if line not in (self.before.guidelines or ())]
 
 
-def _wording(criterion: Criterion) -> tuple[object, ...]:
+def wording(criterion: Criterion) -> tuple[object, ...]:
     return criterion.name, criterion.question, criterion.levels
 
 

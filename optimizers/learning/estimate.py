@@ -49,6 +49,11 @@ def of_learning(run: Run, aspects: Sequence[Labelled]) -> Usage:
 def of_refit(refit: Refit) -> Usage:
     if refit.run.judge is None:
         return Usage()
+    if refit.teaches and refit.asks_the_same:
+        run, rows = refit.run, refit.labelled.rows
+        # With the plain judge's replies in the store, the same run's other replies are there too.
+        if not (stored := _judging(run, plain_calls(run, [refit.labelled]), rows)).calls:
+            return stored
     if refit.teaches:
         return _of_teaching(refit.run, [refit.labelled], refit.run.teaching.asked)
     return _of_calls(refit.run, *refit.saved_calls())
@@ -142,9 +147,7 @@ def _of_checking(run: Run, panels: Sequence[AnyJudge], rows: Sequence[Row]) -> U
     if run.settings.harden:
         places = probe_positions(rows, True, run.settings.seed)
         variants += [probe for place in places for probe in probed(rows[place], "hardening", 0).values()]
-    # A row stands in for its own edits, which are each a call of their own.
-    distinct = [replace(row, context=f"{row.context}{number}") for number, row in enumerate(variants)]
-    return _total(usage, _judging(run, [*map(JudgeCall, panels)], distinct))
+    return _total(usage, _judging(run, [*map(JudgeCall, panels)], variants))
 
 
 def _judging(run: Run, calls: Sequence[JudgeCall], rows: Sequence[Row]) -> Usage:

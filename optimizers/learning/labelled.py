@@ -23,6 +23,7 @@ class Labelled:
     aspect: str = ""  # the label column, when each of several has a metric of its own
     raters: Sequence[RaterProfile] = ()
     notes: Sequence[str] = ()
+    description: str = ""  # of how the data was read
 
     @property
     def plain(self) -> Criterion:

@@ -1,8 +1,10 @@
 """What the labels say of the criteria and rules that the owner wrote."""
 
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterator, Sequence
 from statistics import fmean
 
+from steelyard.core.wording import several
 from steelyard.metric_bank.custom import user_metrics
 from steelyard.optimizers.learning.plan import Run
 from steelyard.optimizers.learning.score_table import ScoreTable
@@ -44,6 +46,14 @@ def well_rated_failures(metric: LearnedMetric) -> list[CheckFailure]:
         if (row.label or 0.0) > mean
     ]
     return sorted(failures, key=lambda failure: -failure.label)
+
+
+def too_strict(failures: Sequence[CheckFailure]) -> list[str]:
+    counts = Counter(failure.check for failure in failures)
+    return [
+        f"{name} fails {several(count, 'well-rated row')}, which lowers the agreement. It may be too strict."
+        for name, count in counts.items()
+    ]
 
 
 def constant_metrics(run: Run, table: ScoreTable) -> Iterator[str]:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from concurrent.futures import Executor
 from dataclasses import dataclass, replace
 from itertools import chain, zip_longest
-from typing import Any
+from typing import Any, cast
 
 import dspy
 from dspy.utils.exceptions import AdapterParseError
@@ -137,7 +137,6 @@ def _compiled(run: Run, judge: Judge, rated: RatedRows) -> Judge:
 
     train, validation = [*map(example, rated.pool)], [*map(example, rated.check)]
     search = functools.partial(search_prompts, judge, train, validation, grade)
-    best: Judge
     if gepa:
         best = search("gepa", run.judge, run.writer, 0, GEPA_ROUNDS, run.settings.seed)
     else:
@@ -145,4 +144,4 @@ def _compiled(run: Run, judge: Judge, rated: RatedRows) -> Judge:
         best = search("mipro", run.judge, run.writer, MIPRO_DEMOS, 0, run.settings.seed, **effort)
     ids = {each.item: row.id for each, row in zip(train, rated.pool, strict=True)}
     best.rate.demos = [dspy.Example(item=d.item, scores=d.scores, row=ids[d.item]) for d in best.rate.demos]
-    return best
+    return cast(Judge, best)

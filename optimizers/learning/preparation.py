@@ -1,6 +1,5 @@
 """Everything that can be read and checked before the first paid call."""
 
-import logging
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -23,8 +22,6 @@ from steelyard.programs.judging.modes import find_mode
 from steelyard.programs.judging.prompts import STATED, STATED_FIVE
 from steelyard.programs.learned.criteria_file import CriteriaFile, read_criteria
 from steelyard.programs.learned.teaching import Teaching
-
-logger = logging.getLogger(__name__)
 
 Models = tuple[ScheduledLM | None, ScheduledLM | None]  # the judge and the proposer
 
@@ -69,7 +66,6 @@ def read_aspects(request: Request, data: Any, more: Any = None) -> list[Labelled
         table = _joined(
             [read_labelled(each, replace(options, label=[aspect]) if aspect else options) for each in sources]
         )
-        logger.info(table.describe())
         aspects.append(_labelled(table, pairs, aspect))
     if len({each.rating.name for each in aspects}) < len(aspects):
         raise InputError("Two of the `aspects` differ only in case or punctuation. Rename one of those columns.")
@@ -144,13 +140,14 @@ def _labelled(table: Table, pairs: Table | None, aspect: str) -> Labelled:
     )
     rows, raters, levelled = without_offsets(training.rows)
     notes, kind = [*table.notes, *training.notes], training.label_kind
-    if levelled:
+    if kind == "thumbs":  # they stay thumbs, so that a score is still a probability
+        rows = training.rows
+    elif levelled:
         harsh, lenient = (pick(raters, key=lambda rater: rater.offset) for pick in (min, max))
         notes.append(
             f"Raters differ in how harsh they are, from {harsh.name} ({harsh.offset:+.2g}) to {lenient.name} "
-            f"({lenient.offset:+.2g}). Each rater's offset was taken off their labels."
+            f"({lenient.offset:+.2g}). Their offsets were taken off the labels, and agreement is with the result."
         )
-        kind = "numeric"
     if kind == "numeric":
         scale = replace(scale, kind="numeric")
-    return Labelled(rows, kind, table.mapping, scale, aspect, raters, notes)
+    return Labelled(rows, kind, table.mapping, scale, aspect, raters, notes, table.describe())

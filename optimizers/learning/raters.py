@@ -39,7 +39,7 @@ def without_offsets(rows: Sequence[Row]) -> tuple[list[Row], list[RaterProfile],
     # Where everyone rated everything, the offsets cancel.
     if by_row["offset"].std() < WORTH_REMOVING * (ratings.groupby("row")["rating"].mean().std() or 1.0):
         return list(rows), profiles, False
-    labels = by_row["levelled"].to_dict()
+    labels = by_row["levelled"].clip(ratings["rating"].min(), ratings["rating"].max()).to_dict()
     return [replace(row, label=labels.get(place, row.label)) for place, row in enumerate(rows)], profiles, True
 
 

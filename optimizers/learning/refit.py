@@ -14,7 +14,7 @@ from steelyard.metric_bank import registry
 from steelyard.metric_bank.card import MetricCard
 from steelyard.metric_bank.criteria import OVERALL
 from steelyard.optimizers.learning.assemble import Scored
-from steelyard.optimizers.learning.edits import Edits
+from steelyard.optimizers.learning.edits import Edits, wording
 from steelyard.optimizers.learning.labelled import Labelled, fingerprint
 from steelyard.optimizers.learning.learner import teach_and_score
 from steelyard.optimizers.learning.plan import Run
@@ -54,12 +54,28 @@ class Refit:
                     "the labels, old and new, or save a second metric with `out`."
                 )
             run.notes.append(f"This data has fewer labels than the {before} that the metric was learned from.")
-        return cls(saved, edits, labelled, run)
+        refit = cls(saved, edits, labelled, run)
+        if saved.panels and not refit.teaches:
+            run.notes.append("Only the judges that were kept last time compete, which flatters τ on the same labels.")
+            if edits.owner.guidelines:
+                run.warnings.append("This metric's judges read no guidelines. To use them, learn a new metric.")
+        return refit
 
     @property
     def teaches(self) -> bool:
         """Judges that were written from some of the labels stay as they are. Others are taught by all of them."""
         return not self.run.settings.paper and (self.saved.teaching is not None or not self.saved.panels)
+
+    @property
+    def asks_the_same(self) -> bool:
+        """Whether the labels and every prompt are as they were when the judge was taught."""
+        old, new = self.saved.teaching, self.run.teaching
+        if old is None or self.saved.is_stale() or old.labels != self.labelled.digest():
+            return False
+        told = [(each.own_guidelines, each.rejected_guidelines) for each in (old, new)]
+        settings = [(each.example_tokens, each.judging, each.compiler) for each in (old, new)]
+        same_words = [*map(wording, old.asked)] == [*map(wording, new.asked)]
+        return same_words and [*map(list, told[0])] == [*map(list, told[1])] and settings[0] == settings[1]
 
     def candidates(self) -> Scored:
         if self.teaches:

@@ -109,7 +109,8 @@ def safeguarded(
     safeguard is on only if the check did not see the judge punish what that safeguard is for.
     """
     data, probed = metric.data, None
-    sample = robustness.sample(rows, run.check_rows(with_judges=bool(data.panels)), run.settings.seed)
+    count = run.check_rows(with_judges=bool(data.panels))
+    sample = robustness.sample(_worth_probing(rows, data, count), count, run.settings.seed)
     try:
         if sample and metric.weights:
             probed = robustness.try_edits(metric, sample, run.writer, run.settings.seed)
@@ -135,6 +136,13 @@ def _needed(probed: robustness.ScoredEdits | None, data: MetricData) -> Collecti
     seen = robustness.figures(probed, data.weights)
     passed = {name for name, probe in seen.probes.items() if probe.mean_change <= PUNISHED} - {*seen.untested}
     return {"empty"}.union(*(names for probe, names in _AGAINST.items() if probe not in passed))
+
+
+def _worth_probing(rows: Sequence[Row], data: MetricData, count: int) -> Sequence[Row]:
+    """For a judge's few rows: an output that is already rated low has no score to lose, and an example's is known."""
+    examples = set(data.example_rows())
+    good = [row for row in well_rated(rows) if row.output.strip()] if data.panels else []
+    return next((each for each in ([row for row in good if row.id not in examples], good) if len(each) >= count), rows)
 
 
 def _has_hosted_judge(run: Run, data: MetricData) -> bool:

@@ -41,16 +41,21 @@ def teach(run: Run, aspects: Sequence[Labelled], criteria: Sequence[Criterion], 
     """`table` holds the plain judge's scores. Aspects share each fold's call, which also scores `criteria`."""
     assert run.judge
     logger.info(f"Teaching the judge from {len(table.rows)} rated rows.")
+    settled = run.settled_guidelines if run.teaching.labels == aspects[0].digest() else None
+    aspects = [_judgeable(aspect, table) for aspect in aspects]
     hidden = [*held_out_groups(table.rows, run.settings.seed), frozenset[str]()]
     with thread_pool(run.scheduler.concurrency if run.judge.info.kind == "hosted" else 1) as pool:
         lessons = [
-            [pool.submit(_guided, run, _without(aspect, groups), table, final=not groups) for aspect in aspects]
+            [
+                pool.submit(_guided, run, _without(aspect, groups), table, None if groups else settled)
+                for aspect in aspects
+            ]
             for groups in hidden
         ]
         *folds, final = ([lesson.result() for lesson in each] for each in lessons)
     everyone = frozenset(row.group for row in table.rows)
     run.notes.append(
-        f"Each of {len(folds)} parts of the rows was scored by a judge that only the other parts had taught. "
+        f"The rows were split into {len(folds)} folds, each scored by a judge that only the others had taught. "
         "The saved judge was taught by all of them."
     )
     calls = []
@@ -97,17 +102,21 @@ def _key(row: Row) -> str:
     return row.pair + judged_text(row)
 
 
+def _judgeable(aspect: Labelled, table: ScoreTable) -> Labelled:
+    """A row that the provider refused would, as an example, have it refuse every call."""
+    cells = zip(table.rows, table.cells.get(aspect.plain.name, ()), strict=False)
+    refused = {judged_text(row) for row, cell in cells if cell and cell.error}
+    return replace(aspect, rows=[row for row in aspect.rows if judged_text(row) not in refused])
+
+
 def _without(aspect: Labelled, groups: frozenset[str]) -> Labelled:
     return replace(aspect, rows=[row for row in aspect.rows if row.group not in groups])
 
 
-def _guided(run: Run, aspect: Labelled, table: ScoreTable, *, final: bool) -> Judge:
+def _guided(run: Run, aspect: Labelled, table: ScoreTable, settled: Sequence[str] | None) -> Judge:
     judge, cells = untaught(run, aspect), table.cells.get(aspect.plain.name, [None] * len(table.rows))
     plain = {judged_text(row): cell or Score(None) for row, cell in zip(table.rows, cells, strict=True)}
-    if final and run.settled_guidelines is not None and run.teaching.labels == aspect.digest():
-        judge.guidelines = list(run.settled_guidelines)
-    else:
-        judge.guidelines = _guidelines(run, aspect, plain)
+    judge.guidelines = _guidelines(run, aspect, plain) if settled is None else list(settled)
     return _compiled(run, judge, aspect) if run.settings.compiler and run.writer else judge
 
 

@@ -25,7 +25,7 @@ from steelyard.programs.judging.prompts import EXPECTED, MODES, MOST_REASONS, ST
 
 YES_NO_ITEM_CHARS = 2400  # about 600 tokens, near what T5 was trained on
 EXAMPLE_CHARS = 1600
-TOKENS_PER_SCORE, TOKENS_PER_REASON, TOKENS_PER_CHECK = 7, 15, 25
+TOKENS_PER_SCORE, TOKENS_PER_REASON, TOKENS_PER_CHECK = 7, 15, 18
 PROMPT_VERSION = 2
 _LABEL_FIELDS = ("label", "rating", "score")
 

@@ -113,7 +113,7 @@ def read_criteria(path: str | Path, *, check_functions: bool = True) -> Criteria
 def _mistakes(given: _File, check_functions: bool) -> list[tuple[tuple[str | int, ...], str]]:
     found: list[tuple[tuple[str | int, ...], str]] = []
     seen, weight = {OVERALL.name, RATING.name}, 0.0
-    bank = {card.name for card in registry.cards() if card.cost != "lm"}
+    bank = {card.name for card in registry.cards()}
     entries: list[tuple[str, int, Any]] = [
         (kind, *each) for kind in ("criterion", "rule") for each in enumerate(getattr(given, kind))
     ]

@@ -69,7 +69,7 @@ class LearnedMetric(dspy.Module):
         options = options or LMOptions()
         self.options = replace(options, reasoning_effort=options.reasoning_effort or data.reasoning_effort)
         self.report: str | None = None
-        self.unapplied_edits: str | None = None  # a warning, if its folder's criteria.toml differs from it
+        self.edited_criteria: Path | None = None  # its folder's criteria.toml, if that differs from it
         self.learned_from: Sequence[tuple[Row, Result]] = ()  # for the report; never saved with the metric
         self._scheduler = scheduler
         self._panels = list(data.panels)
@@ -125,6 +125,12 @@ class LearnedMetric(dspy.Module):
     def stale(self) -> bool:
         """Whether its judge's prompt or model differs from what the weights were fitted with."""
         return self.data.is_stale() or not self._has_own_judge()
+
+    @property
+    def unapplied_edits(self) -> str | None:
+        """A warning, if its folder's criteria were edited and it has not been refitted."""
+        advice = "has edits that this metric does not use yet. Apply them with steelyard refit."
+        return f"{self.edited_criteria} {advice}" if self.edited_criteria else None
 
     @property
     def warnings(self) -> Sequence[str]:
@@ -251,12 +257,8 @@ class LearnedMetric(dspy.Module):
         data = replace(self.data, panels=copy.deepcopy(list(self.data.panels), memo))
         with self._connecting:
             twin = LearnedMetric(data, self.options, allow_other_judge=True, scheduler=self._own_scheduler())
-        twin.report, twin.unapplied_edits, twin._lm, twin._compiled = (
-            self.report,
-            self.unapplied_edits,
-            self._lm,
-            not alone,
-        )
+        twin.report, twin.edited_criteria = self.report, self.edited_criteria
+        twin._lm, twin._compiled = self._lm, not alone
         return twin
 
     def __reduce__(self) -> tuple[Any, ...]:

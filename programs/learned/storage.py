@@ -30,6 +30,7 @@ from steelyard.programs.learned.weights import Weights
 logger = logging.getLogger(__name__)
 
 FORMAT_VERSION = 2
+ROWS_NAMED = 12
 METRIC_FILE, CARDS_FILE, REPORT_FILE = "metric.json", "cards.md", "report.html"
 
 
@@ -77,7 +78,9 @@ class MetricData:
             for criterion in panel.criteria
             if criterion.name in self.weights.terms and criterion.kind in ("single", "rubric", "library", "user")
         ]
-        return CriteriaFile(criteria, self.rules, self.guidelines())
+        return CriteriaFile(
+            criteria, self.rules, self.guidelines() or list(self.teaching.own_guidelines if self.teaching else ())
+        )
 
     def _rating_panels(self) -> list[Panel]:
         return [panel for panel in self.panels if isinstance(panel, Panel)]
@@ -163,13 +166,12 @@ def save(data: MetricData, report: str | None, folder: Path) -> None:
             write_text(folder / CARDS_FILE, _cards_markdown(data))
         if whole and report is not None:
             write_text(folder / REPORT_FILE, report)
-            logger.info(
-                f"{folder / REPORT_FILE} holds the text of your rows. Leave it out to share the metric without."
-            )
+            logger.info(f"{folder / REPORT_FILE} quotes your rows. The metric works without that file.")
     except OSError as error:
         raise InputError(f"Cannot save the metric in {folder} ({error.strerror}). Choose another place.") from error
     if rows := data.example_rows():
-        logger.warning(f"{path} holds the text of your rows {', '.join(rows)} as examples.")
+        named = ", ".join(rows[:ROWS_NAMED]) + (f" and {len(rows) - ROWS_NAMED} more" * (len(rows) > ROWS_NAMED))
+        logger.warning(f"{path} holds the text of your rows {named} as the judge's examples.")
     if holders := [name for name, state in data.bank.items() if holds_user_text(state)]:
         logger.warning(f"{path} holds words from your rows, for {', '.join(holders)}.")
 
@@ -209,7 +211,8 @@ def read(folder: Path) -> tuple[MetricData, str | None]:
     """The metric in `folder`, or in a file that `save` wrote alone, and its report if it has one."""
     path = folder if _is_lone_file(folder) else folder / METRIC_FILE
     if not path.is_file():
-        raise InputError(f"{folder} holds no {METRIC_FILE}. Give the folder in which a metric was saved.")
+        inner = "".join(f", such as {each.parent}" for each in sorted(folder.glob(f"*/{METRIC_FILE}"))[:1])
+        raise InputError(f"{folder} holds no {METRIC_FILE}. Give the folder in which a metric was saved{inner}.")
     try:
         saved = json.loads(path.read_text(encoding="utf-8-sig"))
         newer = saved["format_version"] > FORMAT_VERSION

@@ -3,8 +3,8 @@
 # ruff: noqa: F811
 
 import steelyard
-from tests.app.test_pages import browser, page  # noqa: F401 - fixtures
 
+from browsing import browser, page  # noqa: F401 - fixtures
 from scripted.edits import polite_pairs
 
 LONG_NAME = "a_judge_whose_name_is_very_long_" * 3

@@ -92,6 +92,15 @@ def test_a_rule_costs_no_call_and_sends_a_row_to_the_bottom(folder, provider):
     assert "no_guarantees" in metric.as_reward()({"input": GOOD["input"]}, PROMISE["output"]).feedback
 
 
+def test_the_dry_run_of_a_refit_knows_which_edits_are_free(folder, provider, tmp_path):
+    arguments = ["refit", folder, write_jsonl(tmp_path / "rated.jsonl", rated(40)), "--api-base", provider.url]
+    calls = []
+    for added in (RULE, CRITERION):
+        edit(folder, lambda text, added=added: text + added)
+        calls.append(json.loads(run(*arguments, "--check-rows", 0, "--dry-run", "--json").stdout)["usage"]["calls"])
+    assert calls[0] == 0 and calls[1] >= 40
+
+
 def test_removing_a_criterion_costs_no_call_and_it_stays_out(folder, provider):
     name = steelyard.load(folder).data.criteria_file().criteria[0].name
     edit(folder, lambda text: "[[".join(part for part in text.split("[[") if f'name = "{name}"' not in part))
@@ -132,6 +141,15 @@ def test_a_format_1_metric_can_be_edited(provider, tmp_path):
     metric = steelyard.refit(tmp_path / "old", rated(80), api_base=provider.url, check_rows=0, criteria=mine)
     assert "names_a_day" in metric.weights and metric(**PROMISE).failed == ["no_guarantees"]
     assert {each.name for each in before} <= set(metric.evaluation.correlations)
+
+
+def test_a_loaded_metric_is_refitted_with_its_folders_edits(folder, provider):
+    edit(folder, lambda text: text + RULE)
+    assert refit(steelyard.load(folder), provider).data.checks() == ["no_guarantees"]
+
+
+def test_learning_from_a_taught_metrics_file_warns_that_its_guidelines_saw_labels(folder, provider):
+    assert "optimistic" in " ".join(learn(provider, rated(12), criteria=folder / "criteria.toml").warnings)
 
 
 def test_saving_over_an_edited_file_keeps_the_edits(folder):

@@ -61,12 +61,19 @@ def test_learn_then_score(tmp_path, provider):
     result = json.loads(learned.stdout)
     assert result["agreement"].keys() >= {"tau", "low", "high", "p_value", "n"}
     assert result["usage"]["calls"] == provider.stats["calls"] and "Spent" in learned.stderr
-    assert {path.name for path in (tmp_path / "metric").iterdir()} == {"metric.json", "cards.md", "report.html"}
+    assert {path.name for path in (tmp_path / "metric").iterdir()} == {
+        "metric.json",
+        "criteria.toml",
+        "cards.md",
+        "report.html",
+    }
 
     report = (tmp_path / "metric" / "report.html").read_text()
     assert all(name in report for name in result["weights"])
     assert report.count("<title>row ") == result["agreement"]["n"]
-    assert "&lt;script&gt;" in report and report.count("<script") == 1 and not re.search(r"<link|src=|href=", report)
+    assert (
+        "&lt;script&gt;" in report and report.count("<script") == 1 and not re.search(r'<link|src=|href="(?!#)', report)
+    )
 
     new = write_jsonl(tmp_path / "new.jsonl", rated(20, seed=1))
     assert run("score", tmp_path / "metric", new, "--out", tmp_path / "scores.jsonl").exit_code == 0
@@ -166,5 +173,5 @@ def test_two_processes_share_one_store(tmp_path, provider):
 def test_the_demo_runs_on_a_real_local_model(tmp_path):
     result = run("demo", "--lm", "local/google/flan-t5-small", "--out", tmp_path / "demo")
     assert result.exit_code == 0 and "model-labelled" in result.stderr
-    assert "No model here can propose criteria" in result.stdout and "steelyard learn" in result.stdout
+    assert "No model here can write criteria" in result.stdout and "steelyard learn" in result.stdout
     assert json.loads((tmp_path / "demo" / "metric.json").read_text())["evaluation"]["usage"]["calls"] > 100

@@ -1,9 +1,8 @@
 """The optimisation page in real Chromium."""
 
-from browsing import HOSTILE, browser, page  # noqa: F401
-
 import steelyard
 
+from browsing import HOSTILE, browser, page  # noqa: F401
 from scripted import generic
 from support import MODEL, TASK, free_metric
 

@@ -8,8 +8,8 @@ import pytest
 import steelyard
 from steelyard.pages.metric_report import metric_report
 from steelyard.programs.learned.evaluation import CheckFailure, ProbeResult, RaterProfile, Robustness
-from tests.app.test_pages import HOSTILE, browser  # noqa: F401 - a fixture
 
+from browsing import HOSTILE, browser  # noqa: F401 - a fixture
 from scripted.systems import column_metric, judged
 from support import TASK, essays
 

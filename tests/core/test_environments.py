@@ -171,7 +171,7 @@ def test_a_missing_extra_or_unknown_domain_names_the_fix(monkeypatch):
     with pytest.raises(InputError, match="airline, retail"):
         domains.tau_bench("hotel")
     monkeypatch.setattr(domains, "_installed", lambda module: False)
-    with pytest.raises(InputError, match=r"steelyard\[tau-banking\]"):
+    with pytest.raises(InputError, match=r"pip install .*inspect-evals"):
         domains._load.__wrapped__("banking_knowledge")
 
 

@@ -110,12 +110,13 @@ def test_other_weights_never_pass_under_the_published_name():
 
 
 def test_a_download_is_announced_first_and_its_failure_is_one_line(monkeypatch, caplog):
-    def refuse(name):
+    def refuse(name, **_):
         assert "about 3,250 MB" in caplog.text
         raise OSError("no route\nmore detail")
 
     monkeypatch.setattr(huggingface_hub, "try_to_load_from_cache", lambda *names: None)
-    monkeypatch.setattr(huggingface_hub, "list_repo_files", refuse)
+    monkeypatch.setattr(huggingface_hub, "list_repo_files", lambda name: ["config.json", "model.safetensors"])
+    monkeypatch.setattr(huggingface_hub, "snapshot_download", refuse)
     metric, _ = registry.prepare("Perplexity", [ROW])
     with caplog.at_level(logging.INFO, "steelyard"), pytest.raises(ModelUnavailableError, match=r"large.*\(no route\)"):
         metric.score([ROW])

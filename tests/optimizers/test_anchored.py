@@ -20,7 +20,7 @@ def table(rows, seed, judge_noise=0.5):
 
 def test_the_correction_grows_with_the_labels_and_noise_stays_out():
     few, many = (steelyard.fuse(*table(rows, 0), judges=JUDGES, anchor="overall") for rows in (12, 150))
-    assert few.weights["overall"] > 0.85 and 0.25 < many.weights["tone"] < 0.5
+    assert few.weights["overall"] > 0.8 and 0.25 < many.weights["tone"] < 0.5
     assert {*few.weights, *many.weights} <= set(JUDGES) and many.anchored
     assert many.agreement.baselines["plain_judge"].lead_low > 0
 

@@ -146,6 +146,7 @@ def test_the_dry_run_is_within_30_percent(provider, options):
         "model_seconds": 0,
         "price": (1, 4),
         "check_rows": None,
+        "example_tokens": 1000,
         **options,
     }
     rows = rated(48)

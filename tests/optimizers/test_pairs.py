@@ -7,7 +7,7 @@ from steelyard import InputError, fuse
 from steelyard.optimizers.synthesis.log_pairs import synthesize_from_logs
 
 from scripted.edits import booking
-from scripted.learning import between
+from scripted.learning import between, is_teaching
 from support import TASK, essays, learn, rated, run, write_jsonl
 
 
@@ -90,8 +90,8 @@ def test_a_metric_is_learned_from_preferences_alone(provider):
         > metric(input="Hi?", output="stupid, never").score
         > 0
     )
-    (shown, *_) = filter(None, (between("examples", asked.text) for asked in provider.requests))
-    assert shown.count("the better of two outputs") == shown.count("the worse one") >= 3
+    shown = [between("examples", asked.text) for asked in provider.requests if is_teaching(asked)]
+    assert shown and all(each.count("the preferred side") == each.count("the rejected side") >= 3 for each in shown)
 
 
 def test_synthesized_pairs_take_the_same_path_alone_or_beside_ratings(tmp_path):

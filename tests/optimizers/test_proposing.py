@@ -44,7 +44,7 @@ def test_an_optimiser_compiles_the_taught_judge_on_the_raters_labels(provider, c
         )
         return json.dumps(verdicts(asked, lambda *_: 0.0)) if untaught else answer(asked)
 
-    provider.script, rows = teachable, rated(40)
+    provider.script, rows = teachable, rated(36)
     metric = learn(provider, rows, compiler=compiler)
     assert metric.evaluation.correlations["rating"] > 0.4
     assert any(

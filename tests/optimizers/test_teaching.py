@@ -44,7 +44,7 @@ def learns_from_disagreements(asked):
 
 def test_a_rule_that_the_task_does_not_state_is_taught_and_beats_the_plain_judge(provider):
     provider.script = learns_from_disagreements
-    metric = learn(provider, with_house_rule(80))
+    metric = learn(provider, with_house_rule(80), example_tokens=None)
     assert metric.guidelines == ["Take three points off for zebra."]
     assert metric.agreement.baselines["plain_judge"].lead_low > 0
     assert "Your labels made it better" in headline(metric.agreement)
