@@ -84,7 +84,7 @@ def optimize(
 
     Example:
         >>> program = dspy.ChainOfThought("question -> answer")
-        >>> result = steelyard.optimize(program, "my-metric", examples="questions.csv", lm="openai/gpt-4o-mini")
+        >>> result = steelyard.optimize(program, "my-metric", examples="questions.csv", lm="openai/gpt-6-luna")
         >>> print(result.arms[0].verdict())
     """
     folder = Path(out).expanduser() if out else None
