@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from steelyard.core.rows import Row
-from steelyard.optimizers.fusion.headline import BASELINE_TITLES, headline, on_more_labels, trust
+from steelyard.optimizers.fusion.headline import BASELINE_TITLES, against_plain_judge, headline, on_more_labels, trust
 from steelyard.pages import robustness
 from steelyard.pages.plots import Plot, Point, line, scatter
 from steelyard.pages.rendering import render_page
@@ -76,6 +76,7 @@ def _trust(metric: LearnedMetric) -> TrustBox:
         share = agreement.auc or (agreement.pairs.accuracy if agreement.unit == "pairs" and agreement.pairs else None)
         often = f"about {share or (1 + agreement.tau) / 2:.0%} of the time"
         reasons.insert(0, f"Of two unseen outputs, it prefers the one that people did {often}. Guessing gives 50%.")
+        reasons[1:1] = filter(None, [against_plain_judge(agreement)])
     missed = 1 - checked.sensitivity if checked and checked.sensitivity is not None else 0.0
     if missed > 0.5:
         reasons.append(f"But it missed {missed:.0%} of outputs that were damaged on purpose.")
