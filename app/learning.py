@@ -125,7 +125,8 @@ class Refitter(Learner):
         if isinstance(saved, LearnedMetric):
             if lm is None:
                 lm, options = saved.options.lm, {"api_base": saved.options.api_base, **options}
-            saved, options = saved.data, {"criteria": saved.edited_criteria, **options}
+            options = {"criteria": saved.edited_criteria, **options}
+            saved = saved.data
         elif not isinstance(saved, MetricData):
             folder = Path(saved).expanduser()
             saved = storage.read(folder)[0]
