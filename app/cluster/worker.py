@@ -62,7 +62,7 @@ class Outcome:
 def check(job: Job, rows: Sequence[Row]) -> Outcome:
     """Whether this worker can do the job, without a call. The usage is an estimate for `rows`."""
     try:
-        return Outcome(usage=_desk(job).metric.estimate(rows))
+        return Outcome(usage=_desk(job).metric.price_of(rows))
     except SteelyardError as error:
         return Outcome(error=_portable(error))
 
