@@ -77,7 +77,9 @@ def test_a_chat_model_with_hybrid_layers_judges_and_writes(tmp_path):
     tokenizer = AutoTokenizer.from_pretrained(model_folder(CHAT))
     sizes = {"hidden_size": 16, "intermediate_size": 32, "num_attention_heads": 2, "num_key_value_heads": 2}
     layers = {"num_hidden_layers": 2, "layer_types": ["conv", "full_attention"]}
-    config = AutoConfig.for_model("lfm2", vocab_size=len(tokenizer), **sizes, **layers)
+    # With tied embeddings, random weights repeat the prompt's last newline, and a blank reply is refused.
+    config = AutoConfig.for_model("lfm2", vocab_size=len(tokenizer), tie_word_embeddings=False, **sizes, **layers)
+    torch.manual_seed(0)
     AutoModelForCausalLM.from_config(config).save_pretrained(tmp_path)
     tokenizer.save_pretrained(tmp_path)
     lm = connect(f"local/{tmp_path}", Scheduler())
