@@ -1,13 +1,12 @@
 """What the scripts share: the scripted provider, `steelyard` in a process of its own, and splits by group."""
 
-import functools
 import json
 import os
 import random
 import subprocess
 import sys
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -30,21 +29,6 @@ class Finished:
     seconds: float
     cpu_seconds: float
     peak_mb: float
-
-
-def reporting_errors(main: Callable[..., None]) -> Callable[..., None]:
-    """End as the command line does, with one line and an exit code."""
-    from steelyard import SteelyardError  # the reference package's environment imports this file too
-
-    @functools.wraps(main)
-    def reporting(**options: Any) -> None:
-        try:
-            main(**options)
-        except SteelyardError as error:
-            print(f"Error: {error}", file=sys.stderr)
-            raise SystemExit(error.exit_code) from error
-
-    return reporting
 
 
 def without_keys(**variables: object) -> dict[str, str]:
