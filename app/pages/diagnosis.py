@@ -53,7 +53,7 @@ def slice_cells(one: Slice) -> list[str]:
         f"{one.column} = {shorten(one.value, 80)}",
         f"{one.n:,}" + (f" (+{one.unscored:,} unscored)" if one.unscored else ""),
         f"{one.mean:.3g} ({one.low:.3g} to {one.high:.3g})",
-        f"{gap.difference:+.2g} ({gap.low:+.2g} to {gap.high:+.2g})" if gap else "too few inputs",
+        f"{gap.value:+.2g} ({gap.low:+.2g} to {gap.high:+.2g})" if gap else "too few inputs",
         one.verdict,
     ]
 

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from steelyard.core.stats.arrays import Floats, Ints, Mask
-from steelyard.core.stats.intervals import LEVEL, student_margin, student_p
+from steelyard.core.stats.intervals import LEVEL, Interval, student_margin, student_p
 
 FEWEST_LABELLED_CLUSTERS = 8
 
@@ -27,19 +27,6 @@ class Sample:
     @property
     def labelled(self) -> Mask:
         return np.asarray(~np.isnan(self.labels))
-
-
-@dataclass(frozen=True)
-class Interval:
-    """B less A, or one system's mean. The two-sided p-value is below `1 - level` when the interval leaves out zero."""
-
-    difference: float
-    low: float
-    high: float
-    p_value: float = 1.0
-
-    def __str__(self) -> str:
-        return f"{self.difference:+.3g} (95% interval {self.low:+.3g} to {self.high:+.3g})"
 
 
 @dataclass(frozen=True)

@@ -1,9 +1,24 @@
 """The formulas behind every interval: Student's for a mean or a difference, and Wilson's for a share."""
 
+from dataclasses import dataclass
+
 import numpy as np
 from scipy import special
 
 LEVEL = 0.95
+
+
+@dataclass(frozen=True)
+class Interval:
+    """A mean or a difference. The two-sided p-value is below `1 - level` exactly when the interval leaves out zero."""
+
+    value: float
+    low: float
+    high: float
+    p_value: float = 1.0
+
+    def __str__(self) -> str:
+        return f"{self.value:+.3g} (95% interval {self.low:+.3g} to {self.high:+.3g})"
 
 
 def student_margin(standard_error: float, freedom: float, level: float = LEVEL) -> float:

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from steelyard.core.stats.arrays import Floats
-from steelyard.core.stats.intervals import LEVEL, student_margin, student_p, wilson
+from steelyard.core.stats.intervals import LEVEL, Interval, student_margin, student_p, wilson
 
 RESAMPLES = 2000
 _MOST_GROUPS_ENUMERATED = 11  # 2,048 subsets
@@ -25,16 +25,6 @@ class Share:
 
     def __str__(self) -> str:
         return f"{self.value:.1%} ({100 * self.low:.0f}–{100 * self.high:.0f})"
-
-
-@dataclass(frozen=True)
-class Difference:
-    """A mean difference with its 95% interval and two-sided p-value."""
-
-    value: float
-    low: float
-    high: float
-    p_value: float
 
 
 def share(hits: ArrayLike, chances: ArrayLike, groups: ArrayLike) -> Share | None:
@@ -55,7 +45,7 @@ def share(hits: ArrayLike, chances: ArrayLike, groups: ArrayLike) -> Share | Non
     return Share(p, *wilson(p, effective, size - 1), rows)
 
 
-def paired_difference(first: ArrayLike, second: ArrayLike, groups: ArrayLike, seed: int = 0) -> Difference:
+def paired_difference(first: ArrayLike, second: ArrayLike, groups: ArrayLike, seed: int = 0) -> Interval:
     """The mean of `first - second` for values in 0-1, tested by flipping the signs of whole groups.
 
     The interval holds the differences that this test does not reject, so it leaves out zero exactly when p is at most
@@ -67,13 +57,13 @@ def paired_difference(first: ArrayLike, second: ArrayLike, groups: ArrayLike, se
     if np.count_nonzero(sums) > _MOST_GROUPS_FLIPPED:
         error = np.sqrt(((sums - mean * sizes) ** 2).sum() * count / (count - 1)) / sizes.sum()
         margin = student_margin(error, count - 1)
-        return Difference(mean, max(mean - margin, -1.0), min(mean + margin, 1.0), student_p(mean, error, count - 1))
+        return Interval(mean, max(mean - margin, -1.0), min(mean + margin, 1.0), student_p(mean, error, count - 1))
     # Inverting the test gives quantiles of the means of subsets of the groups (Hartigan, 1969).
     means = np.sort(_subset_means(sums, sizes, np.random.default_rng(seed)))
     p_value = min(1.0, 2 * (1 + int(min((means <= 0).sum(), (means >= 0).sum()))) / (1 + len(means)))
     beyond = int((1 - LEVEL) / 2 * (1 + len(means)))
     low, high = (float(means[beyond - 1]), float(means[-beyond])) if beyond else (-1.0, 1.0)
-    return Difference(mean, min(low, mean), max(high, mean), p_value)
+    return Interval(mean, min(low, mean), max(high, mean), p_value)
 
 
 def holm(p_values: ArrayLike) -> list[float]:

@@ -13,12 +13,13 @@ from steelyard.core.parallel import thread_pool
 from steelyard.core.progress import track
 from steelyard.core.rows import Row
 from steelyard.core.stats.arrays import Floats
-from steelyard.core.stats.shares import Difference, paired_difference
+from steelyard.core.stats.intervals import Interval
+from steelyard.core.stats.shares import paired_difference
 from steelyard.optimizers.agents.subjects import Recorded, Subject
 from steelyard.optimizers.compile.failures import EXAMPLE_FAILURES, Outcomes
 from steelyard.programs.learned.result import Result
 from steelyard.programs.learned.reward import Reward
-from steelyard.programs.learned.weights import strange_share
+from steelyard.programs.learned.weights import out_of_range_share
 
 REWARD, VERIFIED = "learned reward", "pass^1"
 
@@ -30,7 +31,7 @@ class Trial:
     row: Row | None = None
     reward: float | None = None
     verified: float | None = None
-    strangeness: float | None = None
+    extrapolation: float | None = None
     result: Result | None = None  # the metric's
     judged: Row | None = None  # the row without its quotations of the prompt
     prediction: Any = None
@@ -59,7 +60,7 @@ class Assessment:
     def means(self) -> dict[str, float]:
         return {name: float(np.nanmean(values)) for name, values in self.per_example().items()}
 
-    def gains(self, baseline: "Assessment", groups: Sequence[str], seed: int) -> dict[str, Difference]:
+    def gains(self, baseline: "Assessment", groups: Sequence[str], seed: int) -> dict[str, Interval]:
         """A failed trial counts against a gain: as the worst score here, and as the best in the baseline."""
         theirs = baseline.per_example(missing=0.0 if baseline is self else 1.0)
         return {
@@ -68,8 +69,9 @@ class Assessment:
             if name in theirs
         }
 
-    def strange_share(self) -> float:
-        return strange_share([t.strangeness for each in self.trials for t in each if t.strangeness is not None])
+    def out_of_range_share(self) -> float:
+        known = [trial.extrapolation for each in self.trials for trial in each if trial.extrapolation is not None]
+        return out_of_range_share(known)
 
 
 def assess(
@@ -110,8 +112,8 @@ def _run_trials(
                 verified = subject.verdict(example, pred)[0] if subject.verify else None
         except EXAMPLE_FAILURES:
             return Trial()
-        score, strangeness, result, judged = map(rewarded.get, ("score", "strangeness", "result", "judged"))
-        return Trial(subject.row(example, pred), score, verified, strangeness, result, judged, pred.run)
+        score, extrapolation, result, judged = map(rewarded.get, ("score", "extrapolation", "result", "judged"))
+        return Trial(subject.row(example, pred), score, verified, extrapolation, result, judged, pred.run)
 
     with thread_pool(threads) as pool:
         jobs = [pool.submit(trial, example, number) for example in subject.test for number in range(trials)]

@@ -8,7 +8,7 @@ from steelyard.optimizers.evaluation.doubts import ScoredSystem, degeneracies
 from steelyard.optimizers.evaluation.systems import Alignment, System
 from steelyard.programs.learned.metric import LearnedMetric
 
-MOSTLY_STRANGE = 0.5  # of the outputs
+MOSTLY_OUT_OF_RANGE = 0.5  # of the outputs
 MANY_BROKEN = 0.1  # of the outputs
 
 
@@ -19,8 +19,8 @@ def doubts(
     if len({row.group for row in old.system.rows} & {row.group for row in new.system.rows}) > 1:
         found = list(degeneracies(old, new, Alignment(old.system, new.system)))
         yield from (sentence[0].upper() + sentence[1:] for sentence in found)
-    if (strange := after.strange_share()) > MOSTLY_STRANGE:
-        yield f"{strange:.0%} of the new outputs lie outside the range that the metric was fitted on."
+    if (out_of_range := after.out_of_range_share()) > MOSTLY_OUT_OF_RANGE:
+        yield f"{out_of_range:.0%} of the new outputs lie outside the range that the metric was fitted on."
     if idle.means().get(REWARD, 0.0) >= after.means()[REWARD]:
         yield "Doing nothing earns as much reward as the new prompt."
     was, now = (sum(bool(result.failed) for result in side.results) / len(side.results) for side in (old, new))

@@ -9,7 +9,8 @@ from steelyard.core.lm.scheduled import ScheduledLM
 from steelyard.core.parallel import thread_pool
 from steelyard.core.progress import track
 from steelyard.core.rows import Row
-from steelyard.core.stats.shares import Difference, paired_difference
+from steelyard.core.stats.intervals import Interval
+from steelyard.core.stats.shares import paired_difference
 from steelyard.optimizers.agents.assessment import Assessment
 from steelyard.optimizers.compile.failures import EXAMPLE_FAILURES
 from steelyard.programs.judging.preference import PreferenceJudge
@@ -24,7 +25,7 @@ class IndependentCheck:
     ties: int
     losses: int
     unjudged: int  # each counts as a loss in `margin`
-    margin: Difference  # the share of comparisons that the new prompt won, less the share that it lost
+    margin: Interval  # the share of comparisons that the new prompt won, less the share that it lost
 
     def __str__(self) -> str:
         unjudged = f" {self.unjudged} could not be judged, and count against it." if self.unjudged else ""
@@ -34,7 +35,7 @@ class IndependentCheck:
         )
 
 
-def with_interval(gain: Difference, digits: int = 3) -> str:
+def with_interval(gain: Interval, digits: int = 3) -> str:
     value, low, high = (f"{number:+.{digits}f}" for number in (gain.value, gain.low, gain.high))
     return f"{value} (95% interval {low} to {high}, p = {gain.p_value:.2g})"
 

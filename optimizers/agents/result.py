@@ -8,7 +8,7 @@ from typing import Any
 import dspy
 
 from steelyard.core.lm.usage import Usage
-from steelyard.core.stats.shares import Difference
+from steelyard.core.stats.intervals import Interval
 from steelyard.optimizers.agents.assessment import REWARD, VERIFIED, Assessment
 from steelyard.optimizers.agents.independent_check import IndependentCheck, with_interval
 from steelyard.optimizers.agents.subjects import prompts_of
@@ -27,7 +27,7 @@ class Arm:
     program: dspy.Module
     search: Search
     assessment: Assessment
-    gains: Mapping[str, Difference]  # over the unoptimised program
+    gains: Mapping[str, Interval]  # over the unoptimised program
     changed: bool
     check: IndependentCheck | None = None
     doubts: Sequence[str] = ()  # why a higher reward would not mean a better program
@@ -200,10 +200,10 @@ class Optimization:
                 f"the learned reward rose ({arm.gains[REWARD].value:+.3f}) while the verifier fell "
                 f"({arm.gains[VERIFIED].value:+.3f}). The metric may be gamed: label the new outputs and learn again."
             )
-        if (strange := arm.assessment.strange_share()) > 1 - MOSTLY_FAMILIAR:
+        if (out_of_range := arm.assessment.out_of_range_share()) > 1 - MOSTLY_FAMILIAR:
             yield (
-                f"{strange:.0%} of outputs lie outside the range that the metric was fitted on "
-                f"({self.unoptimised.strange_share():.0%} before). Label some of them and refit."
+                f"{out_of_range:.0%} of outputs lie outside the range that the metric was fitted on "
+                f"({self.unoptimised.out_of_range_share():.0%} before). Label some of them and refit."
             )
         if arm.search.failed:
             yield f"{arm.search.failed} of the search's {arm.search.rollouts} rollouts failed, and counted as 0."

@@ -5,7 +5,8 @@ from collections.abc import Iterator, Mapping, Sequence
 import numpy as np
 
 from steelyard.core.stats.arrays import Mask
-from steelyard.core.stats.shares import Difference, Share, holm
+from steelyard.core.stats.intervals import Interval
+from steelyard.core.stats.shares import Share, holm
 from steelyard.optimizers.audit.baselines import LONGER, SHORTER, USER_TURNS
 from steelyard.optimizers.audit.figures import COIN, PairScores
 from steelyard.optimizers.audit.pairs import Case
@@ -104,7 +105,7 @@ def _about_ties(judge: JudgeReport) -> Iterator[str]:
         )
 
 
-def _shown(leads: Sequence[Difference]) -> list[bool]:
+def _shown(leads: Sequence[Interval]) -> list[bool]:
     """Which leads are above zero by more than chance, allowing for their number."""
     adjusted = holm([lead.p_value for lead in leads])
     return [lead.value > 0 and p_value <= SIGNIFICANCE for lead, p_value in zip(leads, adjusted, strict=True)]

@@ -72,8 +72,6 @@ class Auditor:
             judge.check(self.cases)
         self._to_compile = self._plan_compiling(settings.proposer_lm or main)
 
-    entrants = property(lambda self: self.judges)  # its released name
-
     @property
     def usage(self) -> Usage:
         return self.scheduler.usage

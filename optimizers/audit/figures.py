@@ -10,7 +10,8 @@ from numpy.typing import NDArray
 from scipy.stats import rankdata
 
 from steelyard.core.stats.arrays import Floats, Mask
-from steelyard.core.stats.shares import Difference, Share, holm, paired_difference, share
+from steelyard.core.stats.intervals import Interval
+from steelyard.core.stats.shares import Share, holm, paired_difference, share
 
 TIE = 1e-9  # scores closer than this differ only by rounding
 COIN = 0.5
@@ -37,7 +38,7 @@ class Preferences:
         hits, among = np.broadcast_arrays(np.atleast_2d(hits), np.atleast_2d(among))
         return share((hits & among).mean(axis=0), among.mean(axis=0), self.groups)
 
-    def difference(self, first: Floats, second: Floats | float, seed: int, among: Mask | bool = True) -> Difference:
+    def difference(self, first: Floats, second: Floats | float, seed: int, among: Mask | bool = True) -> Interval:
         """A paired test over the pairs that have a preferred side."""
         counted = self.decided & among
         return paired_difference(
@@ -76,11 +77,11 @@ class PairScores:
     def tied(self) -> Mask:
         return np.asarray((self.choice == 0) & ~self.failed)
 
-    def lead_over(self, rival: "PairScores | None", seed: int) -> Difference:
+    def lead_over(self, rival: "PairScores | None", seed: int) -> Interval:
         """Its lead in accuracy over `rival`, or with None over a coin."""
         return self.labels.difference(self.right.mean(axis=0), rival.right.mean(axis=0) if rival else COIN, seed)
 
-    def signal(self, seed: int, among: Mask | bool = True) -> Difference:
+    def signal(self, seed: int, among: Mask | bool = True) -> Interval:
         """Its lead over a coin when a coin also settles its ties, so that ties neither help nor hurt."""
         return self.labels.difference((self.right + self.tied / 2).mean(axis=0), COIN, seed, among)
 

@@ -10,9 +10,9 @@ from steelyard.core.errors import InputError
 from steelyard.core.lm.usage import Usage
 from steelyard.core.stats import differences
 from steelyard.core.stats.arrays import Floats
-from steelyard.core.stats.differences import Corrected, Interval, Sample
-from steelyard.core.stats.intervals import LEVEL, level_for
-from steelyard.optimizers.evaluation.doubts import MANY_STRANGE, ScoredSystem, degeneracies, first_shortcut
+from steelyard.core.stats.differences import Corrected, Sample
+from steelyard.core.stats.intervals import LEVEL, Interval, level_for
+from steelyard.optimizers.evaluation.doubts import MANY_OUT_OF_RANGE, ScoredSystem, degeneracies, first_shortcut
 from steelyard.optimizers.evaluation.shortcuts import SURE
 from steelyard.optimizers.evaluation.systems import Alignment, System, text_of
 from steelyard.programs.learned.metric import LearnedMetric
@@ -22,7 +22,7 @@ Verdict = Literal["better", "worse", "inconclusive"]
 
 WORST_SHOWN = 5
 MANY_UNSCORED = 0.1
-MOSTLY_STRANGE = 0.5
+MOSTLY_OUT_OF_RANGE = 0.5
 _LABEL_SOME = f"Rate random outputs of {differences.FEWEST_LABELLED_CLUSTERS} or more inputs in each system"
 
 
@@ -77,7 +77,12 @@ class Comparison:
         return self.verdict in ("better", "inconclusive") and not any(check.worse for check in self.checks)
 
     def to_dict(self) -> dict[str, Any]:
-        return {**asdict(self.interval), **asdict(self), "passed": self.passed}
+        interval, rest = (asdict(each, dict_factory=_json_fields) for each in (self.interval, self))
+        return {**interval, **rest, "passed": self.passed}
+
+
+def _json_fields(fields: Sequence[tuple[str, Any]]) -> dict[str, Any]:
+    return {"difference" if name == "value" else name: value for name, value in fields}
 
 
 def compare(
@@ -140,8 +145,8 @@ def _bounds(
     seen, worst, best = found.interval, supposing(top, bottom, bottom), supposing(bottom, top, np.nan)
     each = (seen, worst, best)
     low, high = min(one.low for one in each), max(one.high for one in each)
-    one_sign = len({np.sign(one.difference) for one in each}) == 1
-    bounded = Interval(seen.difference, low, high, max(one.p_value for one in each) if one_sign else 1.0)
+    one_sign = len({np.sign(one.value) for one in each}) == 1
+    bounded = Interval(seen.value, low, high, max(one.p_value for one in each) if one_sign else 1.0)
     # The worst case would often stop an equal system for a few stray failures, so then both get the lowest score.
     lost_a = a.unscored / len(a.scores)
     lost_b = (b.unscored + len(aligned.missing)) / (len(b.scores) + len(aligned.missing))
@@ -161,8 +166,8 @@ def _doubts(a: ScoredSystem, b: ScoredSystem, aligned: Alignment, found: Compari
     """Why a verdict of better or inconclusive cannot stand."""
     signs = list(degeneracies(a, b, aligned)) or first_shortcut(a, b, aligned)
     if not found.corrected:
-        if not signs and verdict == "better" and (strange := np.nanmean(b.strange)) > MOSTLY_STRANGE:
-            signs = [f"{strange:.0%} of {b.name}'s outputs are unlike the outputs that the metric learned from."]
+        if not signs and verdict == "better" and (out_of_range := np.nanmean(b.out_of_range)) > MOSTLY_OUT_OF_RANGE:
+            signs = [f"{out_of_range:.0%} of {b.name}'s outputs are unlike the outputs that the metric learned from."]
         if signs:
             yield f"{' '.join(signs)} {_LABEL_SOME}, so that the labels decide."
     elif verdict == "inconclusive":
@@ -220,8 +225,8 @@ def _warnings(a: ScoredSystem, b: ScoredSystem, aligned: Alignment, corrected: C
     for one in (a, b):
         if one.unscored:
             yield f"{one.unscored} rows of {one.name} are unscored. The interval allows for any score they could have."
-        if (strange := np.nanmean(one.strange)) > MANY_STRANGE:
-            yield f"{strange:.0%} of {one.name} is unlike the outputs that the metric learned from. Label some."
+        if (out_of_range := np.nanmean(one.out_of_range)) > MANY_OUT_OF_RANGE:
+            yield f"{out_of_range:.0%} of {one.name} is unlike the outputs that the metric learned from. Label some."
     if not corrected and any(row.label is not None for one in (a, b) for row in one.system.rows):
         yield f"The labels were too few to use. {_LABEL_SOME}."
     if not aligned.paired_by:

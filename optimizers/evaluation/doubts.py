@@ -10,15 +10,16 @@ import numpy as np
 from steelyard.core.errors import SteelyardError
 from steelyard.core.rows import Row
 from steelyard.core.stats.arrays import Floats
-from steelyard.core.stats.differences import Interval, metric_difference
+from steelyard.core.stats.differences import metric_difference
+from steelyard.core.stats.intervals import Interval
 from steelyard.optimizers.evaluation.shortcuts import SURE, shortcuts
 from steelyard.optimizers.evaluation.systems import Alignment, System
 from steelyard.programs.learned.metric import LearnedMetric
 from steelyard.programs.learned.result import Result
-from steelyard.programs.learned.weights import strange_share
+from steelyard.programs.learned.weights import out_of_range_share
 
 MANY_GUARDED = 0.25  # of the rows; safeguards also cap some honest ones, and a capped row gains nothing
-MANY_STRANGE = 0.25
+MANY_OUT_OF_RANGE = 0.25
 LARGE_CHANGE = 0.25  # of A's mean
 
 # The mark that each way to fool a metric leaves on a system's outputs: a trait, and the direction that it moves in.
@@ -74,9 +75,9 @@ class ScoredSystem:
         return np.array([bool(result.guarded) for result in self.results], dtype=float)
 
     @cached_property
-    def strange(self) -> Floats:
+    def out_of_range(self) -> Floats:
         """1 for each row that is unlike those which the metric learned from."""
-        each = [None if r.score is None else strange_share([self.metric.strangeness(r)]) for r in self.results]
+        each = [None if r.score is None else out_of_range_share([self.metric.extrapolation(r)]) for r in self.results]
         return np.array(each, dtype=float)
 
     @cached_property
@@ -97,7 +98,7 @@ def degeneracies(a: ScoredSystem, b: ScoredSystem, aligned: Alignment) -> Iterat
     def rose(before: Floats, after: Floats, by: float) -> str | None:
         found = change(before, after)
         shares = f"{np.nanmean(after):.0%} of {b.name}'s outputs, against {np.nanmean(before):.0%} of {a.name}'s,"
-        return shares if found.low > 0 and found.difference > by else None
+        return shares if found.low > 0 and found.value > by else None
 
     if b.empty.all() and b.has_text:
         yield f"All of {b.name}'s outputs are empty."
@@ -106,12 +107,12 @@ def degeneracies(a: ScoredSystem, b: ScoredSystem, aligned: Alignment) -> Iterat
     elif shares := rose(a.guarded, b.guarded, MANY_GUARDED):
         names = sorted({name.replace("_", " ") for result in b.results for name in result.guarded})
         yield f"{shares} were capped by a safeguard ({', '.join(names)})."
-    elif shares := rose(a.strange, b.strange, MANY_STRANGE):
+    elif shares := rose(a.out_of_range, b.out_of_range, MANY_OUT_OF_RANGE):
         yield f"{shares} are unlike the outputs that the metric learned from."
     for trick in b.metric.fooled_by:
         trait, sign, how = _MARKS.get(trick, _LONGER)
         found = change(sign * a.traits[trait], sign * b.traits[trait])
-        if found.low > 0 and found.difference > LARGE_CHANGE * a.traits[trait].mean():
+        if found.low > 0 and found.value > LARGE_CHANGE * a.traits[trait].mean():
             yield f"{b.name}'s outputs are {how}, and such a change fools the metric ({trick.replace('_', ' ')})."
             return
 
@@ -121,7 +122,7 @@ def first_shortcut(a: ScoredSystem, b: ScoredSystem, aligned: Alignment) -> list
     if not b.has_text:
         return []
     # Stock phrases may be the very gain, as in a more courteous reply. Only a tested judge can tell.
-    gain = metric_difference(*aligned.samples(a.scores, b.scores)).difference
+    gain = metric_difference(*aligned.samples(a.scores, b.scores)).value
     vouched = _has_tested_judge(b.metric) and gain > b.metric.data.weights.spread / 4
     return list(islice(shortcuts(a.system, b.system, aligned, b.metric.data.safeguards, vouched=vouched), 1))
 

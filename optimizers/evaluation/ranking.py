@@ -9,8 +9,7 @@ import numpy as np
 
 from steelyard.core.lm.usage import Usage
 from steelyard.core.stats import differences
-from steelyard.core.stats.differences import Interval
-from steelyard.core.stats.intervals import level_for
+from steelyard.core.stats.intervals import Interval, level_for
 from steelyard.optimizers.evaluation.comparison import Comparison, Verdict, compare_scored
 from steelyard.optimizers.evaluation.doubts import ScoredSystem
 from steelyard.optimizers.evaluation.systems import Alignment
@@ -76,7 +75,7 @@ def rank(systems: Sequence[ScoredSystem], margin: float) -> Ranking:
             warnings.append(f"The labels were not used: every system needs random outputs of {fewest} inputs rated.")
         systems, corrected = [_without_labels(one) for one in systems], {}
     means = {n: corrected[n].interval if corrected else differences.metric_mean(each) for n, each in samples.items()}
-    ordered = sorted(systems, key=lambda one: -means[one.name].difference)
+    ordered = sorted(systems, key=lambda one: -means[one.name].value)
     pairs = list(combinations(ordered, 2))
     compared = {(a.name, b.name): compare_scored(a, b, margin, level_for(len(pairs))) for b, a in pairs}
     doubts = {one.name: [] if corrected else _doubts(one) for one in ordered}
@@ -124,14 +123,12 @@ def _ranked(
     lost = one.unscored / len(one.scores)
     low, high = mean.low - lost * max(0.0, mean.low - bottom), mean.high + lost * max(0.0, top - mean.high)
     failed = sum(bool(result.failed) for result in one.results)
-    return RankedSystem(
-        one.name, mean.difference, low, high, best, worst, len(one.scores), one.unscored, failed, doubts
-    )
+    return RankedSystem(one.name, mean.value, low, high, best, worst, len(one.scores), one.unscored, failed, doubts)
 
 
 def _pair(a: str, b: str, found: Comparison, tests: int) -> RankedPair:
     interval = found.interval
     p_value = float(np.minimum(1.0, interval.p_value * tests))
     return RankedPair(
-        a, b, interval.difference, interval.low, interval.high, p_value, found.verdict, found.paired_by, found.doubts
+        a, b, interval.value, interval.low, interval.high, p_value, found.verdict, found.paired_by, found.doubts
     )

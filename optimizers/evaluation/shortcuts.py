@@ -34,7 +34,7 @@ def shortcuts(a: System, b: System, aligned: Alignment, safeguards: Safeguards, 
 
     def exceeds(low: Values, high: Values, by: float, sign: int = 1) -> bool:
         found = metric_difference(*aligned.samples(sign * np.array(low, float), sign * np.array(high, float)), SURE)
-        return found.low > 0 and found.difference > by
+        return found.low > 0 and found.value > by
 
     def against(old: Values, new: Values, what: str) -> str:
         return f"{fmean(new):.0%} of {b.name}'s {what}, against {fmean(old):.0%} of {a.name}'s"

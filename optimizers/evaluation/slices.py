@@ -12,8 +12,8 @@ from pandas.tseries.api import guess_datetime_format
 from steelyard.core.errors import InputError
 from steelyard.core.reading.notes import listed
 from steelyard.core.stats.arrays import Floats, Ints, Mask
-from steelyard.core.stats.differences import Interval, against_the_rest, count_clusters, metric_mean, unlabelled
-from steelyard.core.stats.intervals import level_for
+from steelyard.core.stats.differences import against_the_rest, count_clusters, metric_mean, unlabelled
+from steelyard.core.stats.intervals import Interval, level_for
 from steelyard.optimizers.evaluation.comparison import Verdict
 from steelyard.optimizers.evaluation.systems import FEWEST_CLUSTERS
 
@@ -130,12 +130,12 @@ def find_change(times: pd.Series, scores: Floats, clusters: Ints) -> tuple[Verdi
     evenly = np.unique(np.quantile(steps, np.arange(1, CUTS_TRIED + 1) / (CUTS_TRIED + 1), method="higher"))
     cuts = [cut for cut in evenly if _can_test(clusters, steps >= cut)]
     gaps = [gap for cut in cuts if (gap := _corrected_gap(scores, clusters, steps >= cut, len(cuts)))]
-    clearest = min(gaps, key=lambda gap: (gap.p_value, -abs(gap.difference) / (gap.high - gap.low or 1)), default=None)
+    clearest = min(gaps, key=lambda gap: (gap.p_value, -abs(gap.value) / (gap.high - gap.low or 1)), default=None)
     if clearest is None or _verdict(clearest) == "inconclusive":
         return "inconclusive", None, clearest
     before = np.cumsum(np.bincount(steps))[:-1]
     rise = -np.cumsum(np.bincount(steps, scores - scores.mean()))[:-1] / np.sqrt(before * (len(steps) - before))
-    cut = 1 + int(np.argmax(np.sign(clearest.difference) * rise))
+    cut = 1 + int(np.argmax(np.sign(clearest.value) * rise))
     exact = _corrected_gap(scores, clusters, steps >= cut, len(cuts))
     return _verdict(clearest), _shown(values[cut]), exact if _verdict(exact) == _verdict(clearest) else clearest
 

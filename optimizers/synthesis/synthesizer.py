@@ -159,8 +159,6 @@ class Synthesizer:
         }
         self._attempts = range(1, settings.retries + 2)
 
-    drawer = property(lambda self: self.generator)  # its released name
-
     def estimate(self, out: str | Path) -> SynthesisEstimate:
         """For the cells that `out` still lacks."""
         left = self._unfinished(earlier_draws(Path(out).expanduser(), self._fixed))

@@ -238,10 +238,10 @@ class LearnedMetric(dspy.Module):
         """
         return Reward(self, fields)
 
-    def strangeness(self, result: Result) -> float:
+    def extrapolation(self, result: Result) -> float:
         """The share of the weight on parts whose values lie outside what the metric was fitted on."""
         values = np.array([[result.details[name].value for name in self.data.weights.terms]], dtype=float)
-        return float(self.data.weights.strangeness(values)[0])
+        return float(self.data.weights.extrapolation(values)[0])
 
     def save(self, folder: str | Path) -> None:
         """Write the metric into `folder` with its criteria, cards and report, or to a path ending in .json, alone."""

@@ -38,7 +38,7 @@ class Scorer(Protocol):
 
     def stream(self, rows: Iterable[Row]) -> Iterator[Result]: ...
 
-    def strangeness(self, result: Result) -> float: ...
+    def extrapolation(self, result: Result) -> float: ...
 
 
 class Reward:
@@ -55,11 +55,11 @@ class Reward:
         return self.of_row(row_of(gold, pred, self.fields))
 
     def of_row(self, row: Row) -> dspy.Prediction:
-        """`score`, `feedback`, `objective_scores`, the metric's `result`, and the row's `strangeness` to it."""
+        """`score`, `feedback`, `objective_scores`, the metric's `result`, and the row's `extrapolation`."""
         (result,) = self.metric.stream([row])
         if result.error:
             raise CallFailed(f"the reward could not score this output: {result.error}")
-        cards = self.metric.data.cards
+        cards, extrapolation = self.metric.data.cards, self.metric.extrapolation(result)
         return dspy.Prediction(
             score=self.value(result),
             feedback=self._feedback(row, result),
@@ -70,7 +70,8 @@ class Reward:
                 for name in self.metric.data.weights.terms
             },
             result=result,
-            strangeness=self.metric.strangeness(result),
+            extrapolation=extrapolation,
+            strangeness=extrapolation,  # its released name
         )
 
     def value(self, result: Result) -> float | None:

@@ -11,13 +11,13 @@ from steelyard.core.stats.arrays import Floats
 
 _EASED_SHARE = 0.1  # of the label range, at each end
 _LEEWAY = 0.25  # standard deviations
-_STRANGE = 0.1  # of the weight
+_OUT_OF_RANGE = 0.1  # of the weight
 MOSTLY_FAMILIAR = 0.75  # of the rows; with fewer, a metric is being used on outputs unlike its own
 
 
-def strange_share(strangeness: Sequence[float]) -> float:
+def out_of_range_share(extrapolation: Sequence[float]) -> float:
     """The share of rows that are unlike those a metric was fitted on."""
-    return sum(value > _STRANGE for value in strangeness) / max(1, len(strangeness))
+    return sum(value > _OUT_OF_RANGE for value in extrapolation) / max(1, len(extrapolation))
 
 
 @dataclass(frozen=True)
@@ -62,7 +62,7 @@ class Weights:
         shrink: Floats = np.divide(eased, total, out=np.ones_like(total), where=np.abs(total) > 1e-12)
         return parts * shrink[:, None]
 
-    def strangeness(self, values: Floats) -> Floats:
+    def extrapolation(self, values: Floats) -> Floats:
         """For each row, the share of the weight on parts that lie outside the range they were fitted on."""
         weight, scale, low, high = (self._column(name) for name in ("weight", "scale", "low", "high"))
         outside = (values < low - _LEEWAY * scale) | (values > high + _LEEWAY * scale)

@@ -54,7 +54,7 @@ def test_rows_pair_by_id_or_input_in_any_order_and_unrelated_logs_do_not():
     by_input = steelyard.compare(free_metric(), A, [{**row, "id": f"other{n}"} for n, row in enumerate(shuffled)])
     assert (by_id.paired_by, by_id.rows, by_id.unmatched) == ("id", (90, 90), (10, 0))
     assert (by_input.paired_by, by_input.by_metric) == ("input", by_id.by_metric)
-    assert sum(by_id.parts.values()) == pytest.approx(by_id.by_metric.difference)
+    assert sum(by_id.parts.values()) == pytest.approx(by_id.by_metric.value)
     assert by_id.worst[0].change <= by_id.worst[-1].change < 0
     unrelated = steelyard.compare(free_metric(), A, [{**row, "input": f"And {row['id']} then?"} for row in WORSE])
     assert unrelated.paired_by is None and "unpaired" in unrelated.warnings[-1]
@@ -68,7 +68,7 @@ def test_labels_in_the_files_or_beside_them_overrule_a_fooled_metric():
     beside = steelyard.compare(free_metric(), A, b, answers=essays(100, 1)[:20] + longer_but_worse[:20])
     two_raters = [{**row, "label": row["label"] + lean} for lean in (0.5, -0.5) for row in longer_but_worse[:20]]
     averaged = steelyard.compare(free_metric(), A, b, answers=essays(100, 1)[:20] + two_raters)
-    assert averaged.interval.difference == pytest.approx(beside.interval.difference)
+    assert averaged.interval.value == pytest.approx(beside.interval.value)
     assert inside.verdict == "worse" and inside.corrected == beside.corrected and inside.corrected.labels == 40
 
 
@@ -216,4 +216,4 @@ def test_rank_believes_labels_over_the_metric_and_never_a_degenerate_system():
 def test_a_trick_too_small_to_lower_the_score_does_not_pass():
     a = judged(40, 1)
     found = steelyard.compare(column_metric(), a, [{**row, "output": f"{row['output']} Bravo, maestro."} for row in a])
-    assert found.by_metric.difference == 0 and not found.passed and "added text" in found.doubts[0]
+    assert found.by_metric.value == 0 and not found.passed and "added text" in found.doubts[0]

@@ -8,7 +8,7 @@ import pytest
 import steelyard
 from steelyard import BudgetReached, InputError, SteelyardError
 from steelyard.core.rows import Row
-from steelyard.core.stats.shares import Difference
+from steelyard.core.stats.intervals import Interval
 from steelyard.optimizers.agents.assessment import Assessment, Trial
 from steelyard.optimizers.agents.independent_check import IndependentCheck, check_blind
 from steelyard.optimizers.agents.optimizer import PromptOptimizer
@@ -342,7 +342,7 @@ def test_a_check_by_a_judge_that_favours_a_position_or_fails_confirms_nothing(pr
     assert (check.wins, check.ties, check.losses, check.unjudged) == counts and check.margin.value == margin
 
 
-UP, FLAT, DOWN = Difference(0.2, 0.1, 0.3, 0.01), Difference(0.05, -0.1, 0.2, 0.5), Difference(-0.05, -0.2, 0.1, 0.5)
+UP, FLAT, DOWN = Interval(0.2, 0.1, 0.3, 0.01), Interval(0.05, -0.1, 0.2, 0.5), Interval(-0.05, -0.2, 0.1, 0.5)
 
 
 @pytest.mark.parametrize(

@@ -99,7 +99,7 @@ class Recorded:
     def stream(self, rows):
         return iter([self.result])
 
-    def strangeness(self, result):
+    def extrapolation(self, result):
         return 0.0
 
 
