@@ -48,7 +48,7 @@ def _with_old_names(execute: Callable[[ModuleType], None], module: ModuleType) -
         owner = functools.reduce(getattr, owners, module)
         if isinstance(found := getattr(owner, name), type):
             for old, new in renamed.items():
-                setattr(found, old, _attribute(new))
+                setattr(found, old, method if callable(method := getattr(found, new, None)) else _attribute(new))
             owner, name = found, "__init__"  # type: ignore[assignment]
         setattr(owner, name, _with_old_keywords(vars(owner)[name], renamed))
 

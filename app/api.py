@@ -73,7 +73,7 @@ def learn(
         token_budget: Prompt tokens a row for the embedded judge.
         model_seconds: CPU time for bank metrics that run a model.
         download_budget: Megabytes that bank metrics may download.
-        refine: Accepted, and has no effect.
+        refine: Rounds in which the paper's recipe revises its criteria from their worst mistakes (0).
         **options: `ModelOptions`, such as `api_base` and `max_cost`, and `ColumnOptions`, such as `label` and `rater`.
 
     Returns:

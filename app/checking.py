@@ -55,7 +55,14 @@ class Checker:
     """Making one reads the data and connects the models, and spends nothing."""
 
     def __init__(
-        self, metric: LearnedMetric, data: Any, *, rows: int, seed: int, editor_lm: ModelChoice | None, **options: Any
+        self,
+        metric: LearnedMetric,
+        data: Any,
+        *,
+        rows: int = DEFAULT_ROWS,
+        seed: int = 0,
+        editor_lm: ModelChoice | None = None,
+        **options: Any,
     ) -> None:
         if rows < 1:
             raise InputError(f"`rows` is {rows}, and must be at least 1.")

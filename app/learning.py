@@ -52,12 +52,17 @@ class Learner(Teleprompter):
         pairs: Any = None,
         **options: Any,
     ) -> None:
-        lm_options = replace(LMOptions.take_from(options), lm=lm)
-        settings, columns = _take(options, LearningSettings), _take(options, ReadOptions)
+        self.task, self.pairs, self.roles = task, pairs, {"judge": judge_lm, "proposer": proposer_lm}
+        self.lm_options = replace(LMOptions.take_from(options), lm=lm)
+        self.settings, self.read_options = _take(options, LearningSettings), _take(options, ReadOptions)
         if options:
             raise InputError(f"Unknown option {', '.join(options)}. help(steelyard.learn) lists the options.")
-        self.task, self.request = task, Request(settings, lm_options, columns, judge_lm, proposer_lm, pairs)
         self.usage = Usage()
+
+    @property
+    def request(self) -> Request:
+        judge_lm, proposer_lm = self.roles["judge"], self.roles["proposer"]
+        return Request(self.settings, self.lm_options, self.read_options, judge_lm, proposer_lm, self.pairs)
 
     def compile(
         self, student: dspy.Module | None = None, *, trainset: Any, teacher: None = None, valset: Any = None
@@ -67,7 +72,7 @@ class Learner(Teleprompter):
         `student` is the program that made them, if any, and supplies the task when none was given. A `valset` is more
         labels: agreement is cross-validated over all.
         """
-        if len(self.request.settings.aspects) > 1:
+        if len(self.settings.aspects) > 1:
             raise InputError("Several `aspects` give several metrics. Use steelyard.learn, or compile_aspects.")
         (metric,) = self.compile_aspects(student, trainset=trainset, valset=valset).values()
         return metric
@@ -79,7 +84,7 @@ class Learner(Teleprompter):
         run, aspects = self._prepare(student, trainset, valset)
         with run.scheduler:
             meet_judge(run, aspects[0].rows)
-            metrics = [fitted_metric(run, each, self.request.lm_options) for each in learner.candidates(run, aspects)]
+            metrics = [fitted_metric(run, each, self.lm_options) for each in learner.candidates(run, aspects)]
         return {each.aspect: with_report(metric) for each, metric in zip(aspects, metrics, strict=True)}
 
     def candidates(self, trainset: Any) -> tuple[Run, list[JudgeCall], ScoreTable]:
@@ -139,14 +144,14 @@ class Refitter(Learner):
             run = self._rubric_run()
             with run.scheduler:
                 meet_judge(run, [TRIAL_ROW])
-                metric = rubric_metric(run, [], self.saved.mapping, self.request.lm_options, draft=False)
+                metric = rubric_metric(run, [], self.saved.mapping, self.lm_options, draft=False)
             metric.data = replace(metric.data, safeguards=self.saved.safeguards)
             return with_report(metric)
         refit = self._refit(trainset)
         with refit.run.scheduler:
             meet_judge(refit.run, refit.labelled.rows)
             scored = refit.candidates()
-            metric = fitted_metric(refit.run, scored, self.request.lm_options)
+            metric = fitted_metric(refit.run, scored, self.lm_options)
         edits = refit.edits.effects(refit.run, scored, metric)
         optimistic = bool(edits and self.saved.evaluation.agreement) or OPTIMISTIC in self.saved.evaluation.warnings
         warnings = [*metric.evaluation.warnings, *([OPTIMISTIC] if optimistic else [])]
@@ -188,7 +193,7 @@ class RubricWriter(Learner):
         run, rows, mapping = self._read(trainset)
         with run.scheduler:
             meet_judge(run, rows or [TRIAL_ROW])
-            return with_report(rubric_metric(run, rows, mapping, self.request.lm_options, draft=not run.owner.criteria))
+            return with_report(rubric_metric(run, rows, mapping, self.lm_options, draft=not run.owner.criteria))
 
     def estimate(self, student: None = None, *, trainset: Any = None) -> Usage:
         run, rows, _ = self._read(trainset)

@@ -53,7 +53,7 @@ _fit_options = options(
 @role_option("judge", "scores rows")
 @role_option("proposer", "writes criteria and guidelines")
 @click.option("--judging", type=click.Choice(["panel", "separate"]), help="One call per row, or one per criterion.")
-@click.option("--refine", type=int, hidden=True)
+@click.option("--refine", type=int, metavar="N", help="Rounds in which --recipe paper revises its criteria (0).")
 @click.option("--compiler", type=click.Choice(["mipro", "gepa"]), help="Also compile the judge's instructions.")
 @click.option("--steps", type=Path, metavar="DIR", help="Compiled proposers, teacher, selector and judge instructions.")
 @_fit_options

@@ -12,11 +12,11 @@ NONE = "–"
 
 @dataclass(frozen=True)
 class Table:
-    id: str  # its anchor on the page
     title: str
     header: Sequence[str]
     rows: Sequence[Sequence[str]]
     note: str = ""
+    id: str = ""  # its anchor on the page
 
 
 def tables(findings: Findings, *, brief: bool = False) -> Iterator[Table]:
@@ -29,7 +29,7 @@ def tables(findings: Findings, *, brief: bool = False) -> Iterator[Table]:
         cells = {name: list(map(cell, findings.judges)) for name, cell in columns.items()}
         used = {"Judge": [judge.name for judge in findings.judges]}
         used |= {name: column for name, column in cells.items() if set(column) != {NONE}}
-        return Table(anchor, title, list(used), list(zip(*used.values(), strict=True)), note)
+        return Table(title, list(used), list(zip(*used.values(), strict=True)), note, anchor)
 
     yield by_judge(
         "leaderboard",
@@ -46,11 +46,11 @@ def tables(findings: Findings, *, brief: bool = False) -> Iterator[Table]:
         "A tie or a failure counts as wrong. Brackets hold 95% intervals, which allow for pairs that share a task.",
     )
     yield Table(
-        "baselines",
         "Baselines that never read what the agent said",
         ("Rule", "Accuracy", "Ties"),
         [(baseline.name, str(baseline.accuracy), rate(baseline.ties)) for baseline in findings.baselines],
         "A judge is worth its cost only if it beats these. Length is the number of words that the agent wrote.",
+        "baselines",
     )
     habits = by_judge(
         "habits",
@@ -82,9 +82,8 @@ def tables(findings: Findings, *, brief: bool = False) -> Iterator[Table]:
             for t in tests
         ]
         note = "The p-values are corrected for the number of comparisons (Holm). The intervals are not."
-        yield Table(
-            "tests", "Paired tests", ("Comparison", "Lead in points (uncorrected interval)", "Corrected p"), rows, note
-        )
+        header = "Comparison", "Lead in points (uncorrected interval)", "Corrected p"
+        yield Table("Paired tests", header, rows, note, "tests")
 
 
 def _slices(findings: Findings, by: str, names: Sequence[str]) -> Table:
@@ -95,7 +94,7 @@ def _slices(findings: Findings, by: str, names: Sequence[str]) -> Table:
     grid += [[judge.name, *(str(judge.by[by][name]) for name in largest)] for judge in findings.judges]
     if len(largest) > len(findings.judges):  # the longer list runs down the page
         grid = [list(column) for column in zip(*grid, strict=True)]
-    return Table(by, title, grid[0], grid[1:])
+    return Table(title, grid[0], grid[1:], id=by)
 
 
 def _cost(judge: JudgeReport) -> str:

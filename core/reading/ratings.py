@@ -48,9 +48,9 @@ class NamedRatings:
     """Ratings that each have a name and an author. Those that people gave under one name are the label."""
 
     def __init__(
-        self, name: str, export: Export | None, id_column: str | None, rater: str | None, notes: Notes
+        self, source_name: str, export: Export | None, id_column: str | None, notes: Notes, rater: str | None = None
     ) -> None:
-        self._source_name = name
+        self._source_name = source_name
         self._export = export
         self._id_column, self._rater_column = id_column, rater
         self._notes = notes
@@ -74,7 +74,7 @@ class NamedRatings:
         if self._id_column is None:
             raise InputError(f"Labels are joined by id, but {self._source_name} has none. Name its column with `id`.")
         for part in parts:
-            if export := ratings_export(part.first_record):
+            if export := ratings_export(part.first_record()):
                 for entry in part.entries():
                     self._joined[as_key(export.target(entry.fields))].append(export.rating(entry.fields))
             else:

@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import lru_cache
-from itertools import chain, islice
+from itertools import chain
 from typing import Any, TypeVar
 
 from steelyard.core.errors import InputError
@@ -51,7 +51,7 @@ class Source:
         if labels and self._export and self._export.item_id:
             self._parts = [_by_item(self.name, self._entries(), self._export)]
         for part in self._parts:
-            for entry in part.entries() if labels else islice(part.look(), FIRST_LOOK):
+            for entry in part.entries() if labels else part.peek(FIRST_LOOK):
                 self._see(entry)
         self.mapping = self._resolve()
         if labels:
@@ -115,17 +115,17 @@ class Source:
 
     def _text_and_labels(self, parts: list[Part]) -> tuple[list[Part], list[Part]]:
         """The files of text, and those of labels alone: a tool's, or any that `labels_file` names."""
-        label_parts = [part for part in parts if ratings_export(part.first_record)]
+        label_parts = [part for part in parts if ratings_export(part.first_record())]
         if self._labels and (labels_file := self._options.labels_file) is not None:
             named = open_parts(labels_file, replace(self._options, sheet=None), self.notes)[1]
             label_parts = list({os.path.realpath(part.name): part for part in label_parts + named}.values())
         taken = {os.path.realpath(part.name) for part in label_parts}
         text_parts = [
-            part for part in parts if part.first_record is not None and os.path.realpath(part.name) not in taken
+            part for part in parts if part.first_record() is not None and os.path.realpath(part.name) not in taken
         ]
         if text_parts:
             return text_parts, label_parts
-        if label_parts and (export := ratings_export(label_parts[0].first_record)):
+        if label_parts and (export := ratings_export(label_parts[0].first_record())):
             raise InputError(
                 f"{self.name} holds {export.tool} ratings but not the text that they rate. Give the export of the "
                 "text as the data, and this with `labels_file`."
@@ -133,7 +133,7 @@ class Source:
         raise InputError(f"{self.name} has no rows. Check that it was saved or exported in full.")
 
     def _common_export(self) -> Export | None:
-        names = {text_export(part.first_record): part.name for part in self._parts}
+        names = {text_export(part.first_record()): part.name for part in self._parts}
         if len(names) > 1:
             kinds = " and ".join(f"{name} ({export.tool if export else 'a table'})" for export, name in names.items())
             raise InputError(f"{kinds} are of different kinds. Read one at a time, or give labels with `labels_file`.")
@@ -163,7 +163,7 @@ class Source:
     def _read_labels(self) -> None:
         mapping, options = self.mapping, self._options
         if self._has_named_ratings():
-            ratings = NamedRatings(self.name, self._export, mapping.id, options.rater, self.notes)
+            ratings = NamedRatings(self.name, self._export, mapping.id, self.notes, options.rater)
             if self._label_parts:
                 ratings.join(self._label_parts, map(self._text_of, self._entries()), options)
             wanted = [*options.label, *options.preferred]

@@ -141,7 +141,7 @@ class Auditor:
         """For every judge, so that all are still compared on the same pairs."""
         if not (seen := frozenset().union(*(judge.seen for judge in self.judges))):
             return
-        groups = {case.pair.group for case in self.cases if case.fingerprint in seen}
+        groups = {case.pair.group for case in self.cases if case.fingerprint() in seen}
         kept = [case for case in self.cases if case.pair.group not in groups]
         if not any(case.decided for case in kept):
             raise InputError("A judge was compiled on every group of these pairs. Audit it on pairs of other tasks.")

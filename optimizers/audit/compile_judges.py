@@ -66,7 +66,7 @@ def compile_judge(
     ]
     groups, judge, lm = [case.pair.group for case in decided], student.program, student.lm
     made = compile_program(judge, examples, groups, _grade, optimizer=optimizer, lm=lm, writer=writer, seed=seed)
-    seen = student.seen | {case.fingerprint for case in cases if case.pair.group in made.seen}
+    seen = student.seen | {case.fingerprint() for case in cases if case.pair.group in made.seen}
     prompt = judge.mode.name, judge.task, judge.tool_chars, made.program.rate.signature.instructions
     return CompiledJudge(lm.info.name, lm.info.endpoint, *prompt, sorted(seen), made.result, judge.prompt_version)
 

@@ -28,7 +28,7 @@ class Case:
     pair: Pair
     criterion: PairCriterion | None  # None for overall quality
     fields: Mapping[str, Any]  # the rest of its record
-    fingerprint: str  # of the sides as the file has them, and the same in either order
+    as_read: Pair | None = None  # before a simulator's markers were taken out
 
     @property
     def decided(self) -> bool:
@@ -44,6 +44,11 @@ class Case:
         if by == "criterion":
             return self.criterion.name if self.criterion else OVERALL.name
         return as_key(self.fields.get(by))
+
+    def fingerprint(self) -> str:
+        """The same for these two sides in any order and any file."""
+        pair = self.as_read or self.pair
+        return digest("".join(sorted(map(fingerprint, (pair.a, pair.b)))))
 
 
 def fingerprint(row: Row) -> str:
@@ -106,8 +111,7 @@ def _case(pair: Pair, criterion: PairCriterion | None, fields: Mapping[str, Any]
         asked, answered = text_without_markers(row.input), text_without_markers(row.output)
         return replace(row, input=asked, output=answered, messages=without_markers(row.messages))
 
-    both = digest("".join(sorted(map(fingerprint, (pair.a, pair.b)))))
-    return Case(replace(pair, a=unmarked(pair.a), b=unmarked(pair.b)), criterion, fields, both)
+    return Case(replace(pair, a=unmarked(pair.a), b=unmarked(pair.b)), criterion, fields, pair)
 
 
 def _criterion(

@@ -58,7 +58,9 @@ class JudgeResolver:
             raise InputError(f"Two judges are named {repeated[0]!r}. Drop one, or name it by writing NAME=JUDGE.")
         return resolved
 
-    def connect(self, model: ModelChoice) -> ScheduledLM:
+    def connect(self, model: ModelChoice, recorded_endpoint: str | None = None) -> ScheduledLM:
+        if recorded_endpoint:
+            return _required(self._connector.saved(model_name(model), recorded_endpoint))
         return _required(self._connector.named(model))
 
     def _resolve(self, judge: Any, name: str) -> Sequence[AuditedJudge]:

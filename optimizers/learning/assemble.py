@@ -44,11 +44,11 @@ def fitted_metric(run: Run, scored: Scored, options: LMOptions) -> LearnedMetric
     run = replace(run, notes=[*scored.labelled.notes, *run.notes], warnings=list(run.warnings))
     scored = replace(scored, table=_usable(run, scored))
     rows, options = scored.table.rows, replace(options, lm=run.judge)
-    fusion = fuse_table(run, scored)
+    fusion = fuse_candidates(run, scored)
     if run.settings.harden:
-        fusion = fuse_table(run, scored, make_probes(run, scored.calls, scored.table, fusion.weights))
+        fusion = fuse_candidates(run, scored, make_probes(run, scored.calls, scored.table, fusion.weights))
     scores = [scored.table.row(place) for place in range(len(rows))]
-    fitted = LearnedMetric(_assembled(run, scored, fusion), options, scheduler=run.scheduler)
+    fitted = LearnedMetric(metric_data(run, scored, fusion), options, scheduler=run.scheduler)
     data = safeguarded(run, fitted, rows, scores)
 
     counts = [name for name in data.bank if data.cards[name].cost == "free" and name not in run.settings.metrics]
@@ -76,7 +76,7 @@ def fitted_metric(run: Run, scored: Scored, options: LMOptions) -> LearnedMetric
     return metric
 
 
-def fuse_table(run: Run, scored: Scored, probes: Probes | None = None) -> Fusion:
+def fuse_candidates(run: Run, scored: Scored, probes: Probes | None = None) -> Fusion:
     table, plain_name = scored.table, scored.labelled.plain.name
     values, anchor = table.values(), _anchor(scored)
     plain = values.get(plain_name)
@@ -135,7 +135,7 @@ def _usable(run: Run, scored: Scored) -> ScoreTable:
     return table.only(table.cells.keys() - left_out)
 
 
-def _assembled(run: Run, scored: Scored, fusion: Fusion) -> MetricData:
+def metric_data(run: Run, scored: Scored, fusion: Fusion) -> MetricData:
     labelled, table, kept = scored.labelled, scored.table, fusion.weights
     held_out = zip(table.rows, fusion.held_out["score"], strict=True)
     rated = [row for row in labelled.rows if not row.pair]

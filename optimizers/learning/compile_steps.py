@@ -26,7 +26,7 @@ from steelyard.programs.judging.label_scale import LabelScale
 from steelyard.programs.judging.modes import arrange, find_mode
 from steelyard.programs.judging.prompts import Mode
 from steelyard.programs.judging.scoring import score_rows
-from steelyard.programs.proposing.proposers import Drafter, Proposer, RubricProposer
+from steelyard.programs.proposing.proposers import Drafter, Proposer, Reviser, RubricProposer, listing
 from steelyard.programs.proposing.rated_examples import contrasts_and_ends, unrated
 from steelyard.programs.proposing.selector import Selector
 from steelyard.programs.proposing.teacher import Teacher
@@ -63,8 +63,10 @@ def compile_steps(
         return compile_program(program, examples, [name for name, *_ in inputs], grade, lm=lm, **search)
 
     results = {}
-    for key, proposer in (("proposer", Proposer()), ("rubric_proposer", RubricProposer()), ("drafter", Drafter())):
-        show, shown = unrated if key == "drafter" else contrasts_and_ends, {"in_use": "none", "count": CRITERIA}
+    writers = {"proposer": Proposer(), "rubric_proposer": RubricProposer(), "reviser": Reviser(), "drafter": Drafter()}
+    for key, proposer in writers.items():
+        show = unrated if key == "drafter" else contrasts_and_ends
+        shown = {"in_use": listing([OVERALL] if key == "reviser" else []), "count": CRITERIA}
         inputs = [
             (name, {"task": each.task, "examples": show(splits[name].teaching[0]), **shown}, None)
             for name, each in tasks.items()

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 
 from steelyard.metric_bank.criteria import Criterion
-from steelyard.optimizers.learning.assemble import Scored, fuse_table
+from steelyard.optimizers.learning.assemble import Scored, fuse_candidates
 from steelyard.optimizers.learning.plan import Run
 from steelyard.programs.learned.criteria_file import CriteriaFile, entry
 from steelyard.programs.learned.metric import LearnedMetric
@@ -117,4 +117,4 @@ def wording(criterion: Criterion) -> tuple[object, ...]:
 def _tau(run: Run, scored: Scored) -> float:
     """Of the weights alone, before safeguards and must-pass checks."""
     table = scored.table.only(scored.table.cells.keys() - set(run.teaching.removed))
-    return fuse_table(run, replace(scored, table=table)).agreement.tau
+    return fuse_candidates(run, replace(scored, table=table)).agreement.tau

@@ -11,7 +11,7 @@ from steelyard.core.rows import Row
 from steelyard.metric_bank.criteria import Criterion, library
 from steelyard.metric_bank.protocol import Score
 from steelyard.optimizers.evaluation import robustness
-from steelyard.optimizers.learning import examples, paper, paper_judges, retrieve, teach
+from steelyard.optimizers.learning import examples, paper, paper_judges, refine, retrieve, teach
 from steelyard.optimizers.learning.generate import DRAFTED
 from steelyard.optimizers.learning.labelled import Labelled, judged_text
 from steelyard.optimizers.learning.learner import all_rows, plain_calls
@@ -52,7 +52,7 @@ def of_refit(refit: Refit) -> Usage:
     if refit.teaches and refit.asks_the_same:
         run, rows = refit.run, refit.labelled.rows
         # With the plain judge's replies in the store, the same run's other replies are there too.
-        if not (stored := _judging(run, plain_calls(run, [refit.labelled]), rows)).calls:
+        if not (stored := of_judging(run, plain_calls(run, [refit.labelled]), rows)).calls:
             return stored
     if refit.teaches:
         return _of_teaching(refit.run, [refit.labelled], refit.run.teaching.asked)
@@ -61,7 +61,7 @@ def of_refit(refit: Refit) -> Usage:
 
 def of_rubric(run: Run, rows: Sequence[Row], *, draft: bool) -> Usage:
     usage, criteria = _of_criteria(run, rows, retrieving=False) if draft else (Usage(), list(run.owner.criteria))
-    return _total(usage, _of_checking(run, rubric_panels(run, criteria), rows), _written(run, _INSTRUCTION_TOKENS, 60))
+    return _total(usage, of_checking(run, rubric_panels(run, criteria), rows), _written(run, _INSTRUCTION_TOKENS, 60))
 
 
 def _of_criteria(run: Run, rows: Sequence[Row], *, retrieving: bool) -> tuple[Usage, list[Criterion]]:
@@ -77,7 +77,7 @@ def _of_teaching(run: Run, aspects: Sequence[Labelled], criteria: Sequence[Crite
     calls = [*plain_calls(run, aspects), *([JudgeCall(Faithfulness())] if retrieve.checks_claims(run, rows) else [])]
     if not run.teachable:
         return _of_calls(run, [*calls, *map(JudgeCall, run.arrange(criteria))], rows)
-    usage, findings = _judging(run, calls, rows), dict.fromkeys(map(judged_text, rows), _FINDING)
+    usage, findings = of_judging(run, calls, rows), dict.fromkeys(map(judged_text, rows), _FINDING)
     for groups in (*teach.held_out_groups(rows, run.settings.seed), frozenset[str]()):
         lessons = [replace(each, rows=[row for row in each.rows if row.group not in groups]) for each in aspects]
         judges = [teach.untaught(run, each) for each in aspects]
@@ -86,15 +86,15 @@ def _of_teaching(run: Run, aspects: Sequence[Labelled], criteria: Sequence[Crite
             usage.add(_written(run, estimate_tokens(shown), estimate_tokens(" ".join(_GUIDELINES))))
             judge.guidelines = _GUIDELINES
             if run.settings.compiler:
-                compared = _judging(run, [JudgeCall(judge)], lesson.rows[: teach.MOST_TO_COMPARE])
+                compared = of_judging(run, [JudgeCall(judge)], lesson.rows[: teach.MOST_TO_COMPARE])
                 usage.add(
                     _total(compared.scaled(teach.COMPILE_ROUNDS), _written(run, 1500, 200).scaled(teach.COMPILE_ROUNDS))
                 )
         panel = teach.together(judges, lessons, run.example_tokens)
         held_out = [row for row in rows if row.group in groups]
-        usage.add(_judging(run, [*map(JudgeCall, run.with_criteria(panel, criteria))], held_out))
+        usage.add(of_judging(run, [*map(JudgeCall, run.with_criteria(panel, criteria))], held_out))
     saved = run.with_criteria(panel, criteria[:_CRITERIA_KEPT])[:_SEPARATE_JUDGES_KEPT]
-    return _total(usage, _of_checking(run, saved, rows).scaled(len(aspects)))
+    return _total(usage, of_checking(run, saved, rows).scaled(len(aspects)))
 
 
 def _of_paper(run: Run, rows: Sequence[Row]) -> Usage:
@@ -112,6 +112,7 @@ def _of_paper(run: Run, rows: Sequence[Row]) -> Usage:
             ]
             usage.add(_written(run, shown, paper.RUBRIC_JUDGES * _TOKENS_PER_RUBRIC))
             each.fitted = _paper_judges(run, teaching, usage)
+        usage.add(_of_refining(run, each.criteria, teaching, shown))
         judges.append(each)
     usage.add(_written(run, paper.RANKED // 2 * _CARD_TOKENS, 60))
     judges = judges or [
@@ -120,37 +121,49 @@ def _of_paper(run: Run, rows: Sequence[Row]) -> Usage:
     return _total(usage, _of_calls(run, paper.judge_calls(run, judges), split.fitted))
 
 
+def _of_refining(run: Run, criteria: Sequence[Criterion], rows: Sequence[Row], shown_tokens: int) -> Usage:
+    if not (run.refinement_rounds and (rows := refine.refining_rows(rows, run.settings.seed))):
+        return Usage()
+    changes = criteria[: refine.CHANGES_PER_ROUND]
+    first, again = (of_judging(run, [*map(JudgeCall, run.arrange(some))], rows) for some in (criteria, changes))
+    each_round = _total(_written(run, shown_tokens, len(changes) * _TOKENS_PER_CRITERION), again)
+    return _total(first, each_round.scaled(run.refinement_rounds))
+
+
 def _paper_judges(run: Run, rows: Sequence[Row], usage: Usage) -> list[Judge]:
     rated = paper_judges.RatedRows.of(rows, run.settings.seed)
     if len(rated.check) < 2:
         return []
-    by_example, compiled, *_ = paper_judges.example_judges(run, paper_judges.EXAMPLE_JUDGE, rated)
+    student = paper_judges.untaught(run, paper_judges.EXAMPLE_JUDGE)
+    by_example, compiled, *_ = paper_judges.example_candidates(student, rated, run.settings.seed)
     compiled.rate.demos = compiled.rate.demos[:3]
-    usage.add(_judging(run, [JudgeCall(by_example)], rated.check).scaled(paper_judges.EXAMPLE_SETS))
-    usage.add(
-        _judging(run, [JudgeCall(compiled)], rated.check).scaled(_MIPRO_PROMPTS + _MIPRO_BOOTSTRAPS / len(rated.check))
-    )
+    passes = _MIPRO_PROMPTS + _MIPRO_BOOTSTRAPS / len(rated.check)
+    usage.add(of_judging(run, [JudgeCall(by_example)], rated.check).scaled(paper_judges.EXAMPLE_SETS))
+    usage.add(of_judging(run, [JudgeCall(compiled)], rated.check).scaled(passes))
     usage.add(_written(run, 2 * compiled.estimate(rows[0])[0] - _INSTRUCTION_TOKENS, 100).scaled(_MIPRO_PROPOSALS))
     return [by_example, compiled]
 
 
 def _of_calls(run: Run, calls: Sequence[JudgeCall], rows: Sequence[Row]) -> Usage:
-    """Filling the score table, then checking a metric that keeps as many calls as one usually does."""
+    return _total(of_judging(run, calls, rows), of_checking(run, likely_kept(calls), rows))
+
+
+def likely_kept(calls: Sequence[JudgeCall]) -> list[AnyJudge]:
+    """A metric usually keeps its largest panel, or a few separate judges."""
     panels = sorted((call.panel for call in calls), key=lambda panel: -len(panel.criteria))
-    kept = panels[: _SEPARATE_JUDGES_KEPT if len(panels[0].criteria) == 1 else 1]
-    return _total(_judging(run, calls, rows), _of_checking(run, kept, rows))
+    return panels[: _SEPARATE_JUDGES_KEPT if len(panels[0].criteria) == 1 else 1]
 
 
-def _of_checking(run: Run, panels: Sequence[AnyJudge], rows: Sequence[Row]) -> Usage:
+def of_checking(run: Run, panels: Sequence[AnyJudge], rows: Sequence[Row]) -> Usage:
     checked = robustness.sample(rows, run.check_rows(with_judges=True), run.settings.seed)
     usage, variants = robustness.estimate_edits(checked, run.writer if checked else None)
     if run.settings.harden:
         places = probe_positions(rows, True, run.settings.seed)
         variants += [probe for place in places for probe in probed(rows[place], "hardening", 0).values()]
-    return _total(usage, _judging(run, [*map(JudgeCall, panels)], variants))
+    return _total(usage, of_judging(run, [*map(JudgeCall, panels)], variants))
 
 
-def _judging(run: Run, calls: Sequence[JudgeCall], rows: Sequence[Row]) -> Usage:
+def of_judging(run: Run, calls: Sequence[JudgeCall], rows: Sequence[Row]) -> Usage:
     assert run.judge
     jobs = ((call.panel, row) for call in calls for row in rows if row.group not in call.barred)
     return run.judge.estimate((functools.partial(panel.judge, row), panel.estimate(row)[1]) for panel, row in jobs)

@@ -17,7 +17,7 @@ DRAFTED = 5
 _SHORTEST_EXAMPLE = 200
 
 
-def generate(run: Run, rows: Sequence[Row], taken: set[str]) -> list[Criterion]:
+def generate_criteria(run: Run, rows: Sequence[Row], taken: set[str]) -> list[Criterion]:
     """The owner's criteria, then as many drafted ones as leave the metric readable, named apart from `taken`."""
     own = list(run.owner.criteria)
     taken.update(criterion.name for criterion in own)

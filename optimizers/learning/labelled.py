@@ -3,7 +3,7 @@
 import hashlib
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from steelyard.core.reading import ReadOptions
@@ -19,7 +19,7 @@ class Labelled:
     rows: Sequence[Row]
     kind: Literal["numeric", "thumbs", "pairs"]
     mapping: ReadOptions
-    scale: LabelScale
+    scale: LabelScale = field(default_factory=lambda: LabelScale(0, 1, "numeric"))
     aspect: str = ""  # the label column, when each of several has a metric of its own
     raters: Sequence[RaterProfile] = ()
     notes: Sequence[str] = ()

@@ -9,7 +9,7 @@ from steelyard.metric_bank.card import MetricCard
 from steelyard.metric_bank.criteria import OVERALL, RATING, Criterion
 from steelyard.optimizers.learning import paper
 from steelyard.optimizers.learning.assemble import Scored
-from steelyard.optimizers.learning.generate import generate
+from steelyard.optimizers.learning.generate import generate_criteria
 from steelyard.optimizers.learning.labelled import Labelled, judged_text
 from steelyard.optimizers.learning.plan import Run
 from steelyard.optimizers.learning.retrieve import checks_claims, retrieve_bank, retrieve_criteria
@@ -25,7 +25,7 @@ def candidates(run: Run, aspects: Sequence[Labelled]) -> list[Scored]:
     taken = reserved_names(run, aspects)
     if run.settings.paper:
         return [Scored(each, *paper.candidates(run, each.rows, set(taken))) for each in aspects]
-    criteria = generate(run, rows, taken)
+    criteria = generate_criteria(run, rows, taken)
     criteria = retrieve_criteria(run, criteria, rows, taken)
     return teach_and_score(run, aspects, criteria, retrieve_bank(run, rows))
 

@@ -4,6 +4,7 @@ import logging
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from steelyard.core.parallel import thread_pool
 from steelyard.core.rows import Row
@@ -15,6 +16,7 @@ from steelyard.optimizers.learning import retrieve
 from steelyard.optimizers.learning.generate import write
 from steelyard.optimizers.learning.paper_judges import fit_judges
 from steelyard.optimizers.learning.plan import Run
+from steelyard.optimizers.learning.refine import refine
 from steelyard.optimizers.learning.score_table import JudgeCall, ScoreTable, plain_call, score_candidates
 from steelyard.optimizers.learning.splitting import Split, split_rows
 from steelyard.programs.judging.judges import Judge
@@ -42,11 +44,16 @@ class Generated:
         return Generated(self.groups, criteria, [judge for judge in self.fitted if judge.card.name in names])
 
 
+class Retrieved(NamedTuple):
+    judges: list[Generated]
+    bank: list[MetricCard]
+
+
 def candidates(run: Run, rows: Sequence[Row], taken: set[str]) -> tuple[list[JudgeCall], ScoreTable]:
     split = plan_split(run, rows)
     taken.update(criterion.name for criterion in run.owner.criteria)
-    generated = [_generate(run, teaching, taken) for teaching in split.teaching] or [Generated()]
-    judges, bank = _retrieve(run, generated, split.fitted, len({row.pair or id(row) for row in rows}), taken)
+    generated = [generate_judges(run, teaching, taken) for teaching in split.teaching]
+    judges, bank = retrieve_candidates(run, generated, split.fitted, len({row.pair or id(row) for row in rows}), taken)
     calls = judge_calls(run, judges)
     return calls, score_candidates(run, calls, bank, split.fitted)
 
@@ -69,7 +76,7 @@ def judge_calls(run: Run, judges: Sequence[Generated]) -> list[JudgeCall]:
     return calls
 
 
-def _generate(run: Run, rows: Sequence[Row], taken: set[str]) -> Generated:
+def generate_judges(run: Run, rows: Sequence[Row], taken: set[str]) -> Generated:
     def written() -> list[Criterion]:
         steps = [(run.steps.proposer, SINGLE_JUDGES), (run.steps.rubric_proposer, RUBRIC_JUDGES)]
         return [
@@ -83,13 +90,14 @@ def _generate(run: Run, rows: Sequence[Row], taken: set[str]) -> Generated:
         writing = pool.submit(written)
         fitted = [] if run.yes_no_judge else fit_judges(run, pool, rows, taken)
         criteria = [criterion.named_apart(taken) for criterion in writing.result()]
-    return Generated(frozenset(row.group for row in rows), criteria, fitted)
+    return Generated(frozenset(row.group for row in rows), refine(run, criteria, rows, run.mode, taken), fitted)
 
 
-def _retrieve(
-    run: Run, judges: list[Generated], rows: Sequence[Row], labels: int, taken: set[str]
-) -> tuple[list[Generated], list[MetricCard]]:
+def retrieve_candidates(
+    run: Run, judges: Sequence[Generated], rows: Sequence[Row], labels: int, taken: set[str]
+) -> Retrieved:
     """Generated judges compete with the published metrics and the user's own."""
+    judges = judges or [Generated()]
     usable, dropped = registry.shortlist(rows, download_budget_mb=run.settings.download_budget)
     asked_for = [card for card in map(registry.find_card, run.settings.metrics) if card.cost != "lm"]
     run.dropped |= {name: reason for name, reason in dropped.items() if name not in run.settings.metrics}
@@ -109,7 +117,7 @@ def _retrieve(
     judges = [each.only({card.name for card in picked}) for each in judges]
     for each in judges:
         each.criteria = retrieve.within_token_budget(run, each.criteria, rows)
-    return judges, [*asked_for, *_within(run, [card for card in picked if card in bank], rows, seconds)]
+    return Retrieved(judges, [*asked_for, *_within(run, [card for card in picked if card in bank], rows, seconds)])
 
 
 def _within(run: Run, cards: Sequence[MetricCard], rows: Sequence[Row], seconds: float) -> list[MetricCard]:

@@ -91,12 +91,13 @@ def fit_judges(run: Run, pool: Executor, rows: Sequence[Row], taken: set[str]) -
     if len(rated.check) < 2:
         run.notes.append("Too few rows could teach for an example judge or a compiled judge.")
         return []
-    choosing = pool.submit(_closest, example_judges(run, EXAMPLE_JUDGE.named_apart(taken), rated), rated, run.judge)
-    student = Judge(run.task, COMPILED_JUDGE.named_apart(taken), run.mode, prompt_version=run.prompt_version)
+    by_example, student = (untaught(run, each.named_apart(taken)) for each in (EXAMPLE_JUDGE, COMPILED_JUDGE))
+    candidates = example_candidates(by_example, rated, run.settings.seed)
+    choosing = pool.submit(closest_to_labels, candidates, rated, run.judge)
     if not run.hosted_judge:
         choosing.result()  # taking turns keeps a local model's cached prefix useful
     try:
-        compiled = [_compiled(run, student, rated)]
+        compiled = [compiled_judge(run, student, rated)]
     except (CallFailed, AdapterParseError, MostlyFailed) as error:
         cause, compiler = " ".join(str(error).split())[:200], OPTIMIZERS[run.settings.compiler or "mipro"]
         run.warnings.append(f"{compiler} could not compile a judge ({cause}). Try a stronger `proposer_lm`.")
@@ -104,18 +105,20 @@ def fit_judges(run: Run, pool: Executor, rows: Sequence[Row], taken: set[str]) -
     return [choosing.result(), *compiled]
 
 
-def example_judges(run: Run, criterion: Criterion, rated: RatedRows) -> list[Judge]:
-    """The candidates: one judge for each random set of examples."""
-    rng, judges = random.Random(run.settings.seed), []
-    for _ in range(EXAMPLE_SETS):
-        judge = Judge(run.task, criterion, run.mode, prompt_version=run.prompt_version)
+def untaught(run: Run, criterion: Criterion) -> Judge:
+    return Judge(run.task, criterion, run.mode, prompt_version=run.prompt_version)
+
+
+def example_candidates(student: Judge, rated: RatedRows, seed: int) -> list[Judge]:
+    """Copies of `student`, each with its own random set of examples."""
+    rng, judges = random.Random(seed), [student.deepcopy() for _ in range(EXAMPLE_SETS)]
+    for judge in judges:
         rows = rated.across_fifths(2 * FIFTHS, rng)
-        judge.rate.demos = [rated.example(row, criterion.name).copy(row=row.id) for row in rng.sample(rows, len(rows))]
-        judges.append(judge)
+        judge.rate.demos = [rated.example(row, judge.card.name).copy(row=row.id) for row in rng.sample(rows, len(rows))]
     return judges
 
 
-def _closest(judges: Sequence[Judge], rated: RatedRows, lm: ScheduledLM) -> Judge:
+def closest_to_labels(judges: Sequence[Judge], rated: RatedRows, lm: ScheduledLM) -> Judge:
     def error(judge: Judge) -> float:
         values = [verdict.scores[judge.card.name].value for verdict in score_rows(rated.check, [judge], [], lm)]
         return sum(1.0 if v is None else abs(v - rated.share(row)) for v, row in zip(values, rated.check, strict=True))
@@ -123,7 +126,7 @@ def _closest(judges: Sequence[Judge], rated: RatedRows, lm: ScheduledLM) -> Judg
     return min(judges, key=error)
 
 
-def _compiled(run: Run, judge: Judge, rated: RatedRows) -> Judge:
+def compiled_judge(run: Run, judge: Judge, rated: RatedRows) -> Judge:
     assert run.judge and run.writer
     name, gepa = judge.card.name, run.settings.compiler == "gepa"
 

@@ -33,10 +33,6 @@ class LearningSettings:
 
     recipe: Recipe = "default"
     seed: int = 0
-    criteria: str | Path | None = None
-    aspects: Sequence[str] = ()
-    judges_only: bool = False
-    example_tokens: int | None = None
     judging: Judging | None = None
     token_budget: int = DEFAULT_TOKEN_BUDGET
     model_seconds: float | None = None
@@ -49,6 +45,10 @@ class LearningSettings:
     harden: bool = False
     check_rows: int | None = None
     steps: str | Path | None = None
+    criteria: str | Path | None = None
+    aspects: Sequence[str] = ()
+    judges_only: bool = False
+    example_tokens: int | None = None
 
     def check(self) -> None:
         check_recipe(self.recipe, capped=self.max_calls_per_row is not None, hardened=self.harden, parts=self.parts)
@@ -83,14 +83,14 @@ class Run:
     judge: ScheduledLM | None
     proposer: ScheduledLM | None
     steps: Steps = field(default_factory=Steps)
+    notes: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+    dropped: dict[str, str] = field(default_factory=dict)
     owner: CriteriaFile = field(default_factory=CriteriaFile)  # criteria and rules that stay whatever the labels say
     teaching: Teaching = field(default_factory=Teaching)
     settled_guidelines: Sequence[str] | None = None  # for the saved judge, while the labels stay the same
     mode: Mode = STATED
     prompt_version: int = PROMPT_VERSION
-    notes: list[str] = field(default_factory=list)
-    warnings: list[str] = field(default_factory=list)
-    dropped: dict[str, str] = field(default_factory=dict)
 
     @property
     def writer(self) -> ScheduledLM | None:
@@ -110,6 +110,10 @@ class Run:
         return self.judge is not None and not self.yes_no_judge
 
     @property
+    def refinement_rounds(self) -> int:
+        return self.settings.refine or 0
+
+    @property
     def example_tokens(self) -> int:
         default = EXAMPLE_TOKENS_HOSTED if self.hosted_judge else EXAMPLE_TOKENS_LOCAL
         return default if self.settings.example_tokens is None else self.settings.example_tokens
@@ -124,10 +128,10 @@ class Run:
         kinds = {lm.info.kind for lm in (self.judge if with_judges else None, self.writer) if lm}
         return CHECK_ROWS_LOCAL if kinds - {"hosted"} else CHECK_ROWS_HOSTED if kinds else CHECK_ROWS_FREE
 
-    def arrange(self, criteria: Sequence[Criterion]) -> list[Panel]:
+    def arrange(self, criteria: Sequence[Criterion], mode: Mode | None = None) -> list[Panel]:
         """Untaught calls that score `criteria`."""
         separate, version = self.settings.separate, self.prompt_version
-        panels = arrange(self.task, criteria, self.mode, separate=separate, prompt_version=version)
+        panels = arrange(self.task, criteria, mode or self.mode, separate=separate, prompt_version=version)
         for panel in panels:
             panel.rate.signature = self.steps.rater.rate.signature
         return panels

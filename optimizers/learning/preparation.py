@@ -84,11 +84,11 @@ def start(task: Any, settings: LearningSettings, scheduler: Scheduler, models: M
         compiler=settings.compiler,
         judges_only=settings.judges_only,
     )
-    run = Run(task.strip(), settings, scheduler, *models, Steps.load(settings.steps), owner, teaching)
+    run = Run(task.strip(), settings, scheduler, *models, Steps.load(settings.steps), owner=owner, teaching=teaching)
     if settings.paper:
         run.prompt_version = 1
-    if settings.refine:
-        run.notes.append("`refine` has no effect: teaching the judge does that work.")
+    elif settings.refine:
+        run.notes.append("`refine` applies only to the paper's recipe. By default, teaching the judge does that work.")
     if owner.guidelines and (settings.paper or not run.teachable):
         run.warnings.append("The guidelines are not used, as only a chat model under the default recipe reads them.")
     return run

@@ -9,7 +9,7 @@ from steelyard.core.reading import ReadOptions
 from steelyard.core.rows import Row
 from steelyard.metric_bank.criteria import OVERALL, Criterion
 from steelyard.optimizers.evaluation import robustness
-from steelyard.optimizers.learning.generate import generate
+from steelyard.optimizers.learning.generate import generate_criteria
 from steelyard.optimizers.learning.learner import reserved_names
 from steelyard.optimizers.learning.plan import Run
 from steelyard.optimizers.learning.retrieve import retrieve_criteria
@@ -35,7 +35,7 @@ def rubric_metric(
     criteria = list(run.owner.criteria)
     if draft:
         taken = reserved_names(run, [])
-        criteria = generate(run, rows, taken) or retrieve_criteria(run, [], rows, taken)[:MOST_CRITERIA]
+        criteria = generate_criteria(run, rows, taken) or retrieve_criteria(run, [], rows, taken)[:MOST_CRITERIA]
         # With no labels to judge them by, they are the owner's: a refit keeps them all.
         criteria = [replace(criterion, kind="user") for criterion in criteria]
     shares = _shares(criteria)

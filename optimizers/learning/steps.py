@@ -5,7 +5,7 @@ from pathlib import Path
 
 from steelyard.core.errors import InputError
 from steelyard.programs.judging.judges import Rater
-from steelyard.programs.proposing.proposers import Drafter, Proposer, RubricProposer
+from steelyard.programs.proposing.proposers import Drafter, Proposer, Reviser, RubricProposer
 from steelyard.programs.proposing.selector import Selector
 from steelyard.programs.proposing.teacher import Teacher
 from steelyard.programs.saved_steps import load_program, save_program
@@ -17,10 +17,11 @@ class Steps:
 
     proposer: Proposer = field(default_factory=Proposer)
     rubric_proposer: RubricProposer = field(default_factory=RubricProposer)
-    drafter: Drafter = field(default_factory=Drafter)
-    teacher: Teacher = field(default_factory=Teacher)
+    reviser: Reviser = field(default_factory=Reviser)
     selector: Selector = field(default_factory=Selector)
     rater: Rater = field(default_factory=Rater)  # its instructions open every criterion's prompt
+    drafter: Drafter = field(default_factory=Drafter)
+    teacher: Teacher = field(default_factory=Teacher)
 
     @classmethod
     def load(cls, folder: str | Path | None) -> "Steps":
@@ -28,7 +29,7 @@ class Steps:
             return cls()
         kinds = {name: type(step) for name, step in vars(cls()).items()}
         paths = {name: path for name in kinds if (path := Path(folder).expanduser() / f"{name}.json").is_file()}
-        if not paths and not (Path(folder).expanduser() / "reviser.json").is_file():  # a step that teaching replaced
+        if not paths:
             raise InputError(f"{folder} holds no compiled step, such as proposer.json. Correct `steps`.")
         return cls(**{name: load_program(kinds[name], path) for name, path in paths.items()})
 

@@ -9,9 +9,9 @@ from typing import Any
 
 from filelock import FileLock, Timeout
 
+from steelyard.core import journal
 from steelyard.core.errors import InputError
 from steelyard.core.home import cache_folder
-from steelyard.core.journal import Journal
 from steelyard.core.pair_file import PairRecord, PairWriter, read_pair_file
 from steelyard.core.reading.building import digest
 
@@ -65,7 +65,7 @@ class PairFiles:
         for draw in read_pair_file(self._all.path):  # a kill may have come between the two writes
             if draw.provenance["filter_outcome"] == KEPT and draw.id not in self._pairs.ids:
                 self._pairs.write(draw)
-        self.rollouts = Journal(beside(out, "rollouts"), "messages")
+        self.rollouts = journal.Journal(beside(out, "rollouts"), "messages")
 
     def add(self, cell: str, draw: PairRecord) -> None:
         self._all.write(draw)

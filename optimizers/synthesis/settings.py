@@ -33,7 +33,6 @@ class SynthesisSettings:
     no_filter: bool = False
     retries: int = 2
     max_steps: int | None = None
-    tool_chars: int | None = None
     seed: int = 0
     steering_lm: ModelChoice | None = None
     agent_lm: Sequence[ModelChoice] | ModelChoice | None = None
@@ -41,6 +40,7 @@ class SynthesisSettings:
     filter_lm: Sequence[ModelChoice] | ModelChoice | None = None
     steering_program: dspy.Module | str | Path | None = None
     filter_program: dspy.Module | str | Path | None = None
+    tool_chars: int | None = None
 
     @classmethod
     def of(cls, options: dict[str, Any]) -> "SynthesisSettings":

@@ -44,7 +44,7 @@ class Choice:
 
     side: str
     reason: str
-    broke_policy: list[str] | None  # None when the judge did not say
+    broke_policy: list[str] | None = None  # None when the judge did not say
 
 
 class PairFilter(dspy.Module):

@@ -7,7 +7,7 @@ from typing import Any
 from steelyard.core.errors import InputError
 from steelyard.core.reading.cells import native
 from steelyard.core.reading.formats.grid import unique_names
-from steelyard.core.reading.formats.parts import Entry, Part, one_shot_part
+from steelyard.core.reading.formats.parts import Entry, OneShotPart, Part
 from steelyard.core.reading.formats.wrappers import records_in
 from steelyard.core.reading.notes import Notes, listed
 from steelyard.core.rows import Row
@@ -34,7 +34,7 @@ def object_part(data: Any, notes: Notes, rereadable: bool) -> Part:
     if not isinstance(data, Iterator):
         return Part(_NAME, lambda: _entries(data))
     if not rereadable:
-        return one_shot_part(_NAME, _entries(data))
+        return OneShotPart(_NAME, _entries(data))
     kept = list(_entries(data))
     return Part(_NAME, lambda: iter(kept))
 

@@ -25,25 +25,37 @@ class Part:
 
     def __init__(self, name: str, read: Callable[[], Iterator[Entry]]) -> None:
         self.name = name
-        self.entries = self.look = read  # `look` is for a glance at the start, which must not use a generator up
+        self._read = read
+
+    def entries(self) -> Iterator[Entry]:
+        return self._read()
+
+    def look(self) -> Iterator[Entry]:
+        """For a glance at the start, which must not use a generator up."""
+        return self._read()
+
+    def peek(self, count: int) -> list[Entry]:
+        return list(islice(self.look(), count))
+
+    def first_record(self) -> dict[str, Any] | None:
+        return self._first_record
 
     @cached_property
-    def first_record(self) -> dict[str, Any] | None:
+    def _first_record(self) -> dict[str, Any] | None:
         return next((entry.fields for entry in self.look()), None)
 
 
-def one_shot_part(name: str, entries: Iterator[Entry]) -> Part:
+class OneShotPart(Part):
     """A generator. What is looked at is kept for the one full reading."""
-    unread = list(tee(entries, 1))
 
-    def read() -> Iterator[Entry]:
-        if not unread:
+    def __init__(self, name: str, entries: Iterator[Entry]) -> None:
+        self._unread = list(tee(entries, 1))
+        super().__init__(name, lambda: islice(copy(self._unread[0]), FIRST_LOOK))
+
+    def entries(self) -> Iterator[Entry]:
+        if not self._unread:
             raise InputError("The data is a generator that has been read already. Pass a list to read it twice.")
-        return unread.pop()
-
-    part = Part(name, read)
-    part.look = lambda: islice(copy(unread[0]), FIRST_LOOK)
-    return part
+        return self._unread.pop()
 
 
 def decoded_columns(entries: Iterator[Entry], notes: Notes) -> Iterator[Entry]:

@@ -1,0 +1,162 @@
+"""Programs written against the released version keep working."""
+
+import dis
+import functools
+import importlib
+import inspect
+import json
+import random
+import re
+from pathlib import Path
+
+import click
+
+from steelyard.cli import main
+
+from scripted.exchange import chance
+from scripted.learning import is_judging, judged_text, verdicts
+from support import TASK, rated, scripted_lm
+
+# The inner steps that have no equivalent today, or that take other arguments. None was documented.
+CHANGED = {
+    "core.lm.hosted:HostedBackend",
+    "core.lm.quirks:Quirks",
+    "metric_bank.guards:SentenceGuard.score_with",
+    "optimizers.learning.estimate:retrieved_stand_ins",
+    "optimizers.learning.estimate:stand_ins",
+    "optimizers.optimization.estimate:spending",
+    "optimizers.optimization.optimizer:Settings",
+    "optimizers.optimization.result:Optimization",
+    "optimizers.optimization.search:Tagged",
+    "optimizers.optimization.search:Tagged.outcomes",
+    "optimizers.optimization.search:check_budget",
+    "optimizers.optimization.search:search",
+    "optimizers.optimization.subjects:Subject",
+    "optimizers.optimization.subjects:agent_subject",
+    "optimizers.optimization.subjects:as_examples",
+    "optimizers.optimization.subjects:program_subject",
+    "optimizers.synthesis.journal:Journal.once",
+    "optimizers.watching:instruction_proposer",
+}
+
+
+def released():
+    """Each module or command, with the entries that follow it."""
+    text = re.sub(r"#.*", "", (Path(__file__).parent / "saved" / "released-names.txt").read_text(encoding="utf-8"))
+    return {home: entries.split() for home, entries in re.findall(r"^(\S+):(.*(?:\n .*)*)", text, re.MULTILINE)}
+
+
+@functools.cache
+def instance_attributes(kind):
+    methods = (each for base in kind.__mro__ for each in vars(base).values() if inspect.isfunction(each))
+    steps = (step for method in methods for step in dis.get_instructions(inspect.unwrap(method)))
+    declared = {name for base in kind.__mro__ for name in inspect.get_annotations(base)}
+    return declared | {step.argval for step in steps if step.opname == "STORE_ATTR"}
+
+
+def takes(function, released_parameters):
+    """Whether every call that fitted the released parameters still fits, and fills the same ones."""
+    function = function.__init__ if inspect.isclass(function) and inspect.isfunction(function.__init__) else function
+    renamed, signature = getattr(function, "renamed", {}), inspect.signature(function)
+    parameters = [each for each in signature.parameters.values() if each.name not in ("self", "cls")]
+    signature = signature.replace(parameters=parameters)
+    positional, _, keywords = (re.findall(r"\w+=?", part) for part in released_parameters.partition("*"))
+
+    def now(names):
+        return [renamed.get(name.rstrip("="), name.rstrip("=")) for name in names]
+
+    try:
+        signature.bind(**dict.fromkeys(now(name for name in positional + keywords if "=" not in name)))
+    except TypeError as error:
+        if "positional only" not in str(error):
+            return False
+    try:
+        bound = signature.bind(*now(positional), **{name: name for name in now(keywords)})
+    except TypeError:
+        return False
+    return all(bound.arguments.get(name) == name for name in now(positional))
+
+
+def broken(home, entries):
+    module, kind = importlib.import_module(home), None
+    for dot, name, parameters in (re.fullmatch(r"(\.?)(\w+)(\(.*\))?", entry).groups() for entry in entries):
+        kind = kind if dot else name
+        owner = getattr(module, kind, None) if dot else module
+        if parameters:
+            works = callable(found := getattr(owner, name, None)) and takes(found, parameters)
+        else:
+            works = hasattr(owner, name) or (inspect.isclass(owner) and name in instance_attributes(owner))
+        if not works:
+            yield f"{home.removeprefix('steelyard.')}:{f'{kind}.' if dot else ''}{name}"
+
+
+def test_every_released_name_resolves_and_takes_its_released_arguments():
+    modules = {home: entries for home, entries in released().items() if not home.startswith("$")}
+    assert len(modules) > 150
+    assert {name for home, entries in modules.items() for name in broken(home, entries)} - CHANGED == set()
+
+
+def test_a_changed_signature_is_noticed():
+    def today(first, added, second=None, *, third=None):
+        pass
+
+    assert takes(today, "(first,added,*,third=)")
+    assert not any(takes(today, old) for old in ("(first)", "(added,first)", "(first,added=)", "(first,added,*,gone=)"))
+
+
+def test_every_released_command_keeps_its_flags():
+    commands = {home: flags for home, flags in released().items() if home.startswith("$")}
+    assert "--max-cost" in commands["$learn"]
+    for path, flags in commands.items():
+        command = functools.reduce(lambda group, name: group.commands[name], re.findall(r"[\w-]+", path), main)
+        assert set(flags) <= {flag for each in command.params if isinstance(each, click.Option) for flag in each.opts}
+
+
+def test_renamed_attributes_and_keywords_reach_the_new_ones():
+    from steelyard.core.lm.backend import Price
+    from steelyard.optimizers.differences import Interval
+    from steelyard.optimizers.shares import Difference
+
+    assert Interval(difference=0.5, low=0, high=1).difference == Difference(0.5, 0, 1, 0.1).value == 0.5
+    assert Price(2.0, 0.0, 1.0).of(1e6, 0, cached_tokens=1e6) == 1.0
+
+
+def test_the_released_steps_of_learning_still_make_a_metric(provider):
+    from steelyard.core.lm.usage import Usage
+    from steelyard.core.reading import ReadOptions, read_table
+    from steelyard.optimizers.learning import compiling, estimate
+    from steelyard.optimizers.learning.assemble import Labelled, assemble, fuse_table
+    from steelyard.optimizers.learning.plan import Run, Settings
+    from steelyard.optimizers.learning.score_table import Seated, plain_seat, score_candidates
+    from steelyard.programs.judge_prompts import STATED
+
+    lm, rows = scripted_lm(provider), read_table(rated(30)).rows
+    run, teaching = Run(TASK, Settings(), lm.scheduler, lm, lm), compiling.Teaching.of(rows[:10], 0)
+    candidates = compiling.example_judges(TASK, "by_example", STATED, teaching, 0, paper=False)
+    seats = [plain_seat(TASK, STATED), Seated(compiling.best_judge(candidates, teaching, lm, drop_early=True))]
+    assert estimate.seated(run, seats, rows[10:]).calls == 40 and estimate.afterwards(run, seats, rows).calls
+    table = score_candidates(run, seats=seats, bank=[], rows=rows[10:])
+    data = assemble(run, Labelled(rows, "numeric", ReadOptions()), seats, table, fuse_table(run, table), Usage())
+    assert data.panels and data.evaluation.agreement.tau > 0.3
+
+
+def test_refinement_finds_a_trait_that_the_first_criteria_missed(provider):
+    from steelyard.core.reading import read_table
+    from steelyard.metric_bank.criteria import library
+    from steelyard.optimizers.learning.plan import Run, Settings
+    from steelyard.optimizers.learning.refine import refine
+    from steelyard.programs.judge_prompts import STATED
+
+    def script(asked):
+        if not is_judging(asked):
+            offered = [{"name": name, "question": f"Is the code {name}?"} for name in ("odd", "even")]
+            return json.dumps({"criteria": offered})
+        odd = int(re.search(r"Code (\d+)", judged_text(asked))[1]) % 2
+        return json.dumps(verdicts(asked, lambda text, name: {"odd": odd, "even": 1 - odd}.get(name, chance(text))))
+
+    codes = random.Random(0).sample(range(100, 999), 24)
+    rows = [{"input": f"Question {n}?", "output": f"Code {n}.", "label": 2 + 2 * (n % 2)} for n in codes]
+    provider.script, lm = script, scripted_lm(provider)
+    run = Run(TASK, Settings(refine=1), lm.scheduler, lm, lm)
+    refined = refine(run, library()[:1], read_table(rows).rows, STATED, set())
+    assert [criterion.name for criterion in refined] == ["odd", library()[0].name]
