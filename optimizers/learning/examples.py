@@ -18,6 +18,7 @@ from steelyard.programs.judging.label_scale import LabelScale
 
 FEWEST_EXAMPLES = 6  # long rows are shortened so that this many fit
 COMMENT_CHARS = 400
+SHARED_SHARE = 5  # what all rows share takes at most one part in this many of the teacher's tokens
 _BANDS = 5
 _FRAME_TOKENS = 20  # an example's tags and rating
 
@@ -32,6 +33,8 @@ def for_teacher(rows: Sequence[Row], plain: Mapping[str, Score], scale: LabelSca
 
     Rows that do not fit are given as the judge's finding alone.
     """
+    shared = _shared(rows, tokens // SHARED_SHARE)
+    tokens -= estimate_tokens(shared)
     scores = [plain[judged_text(row)].value for row in rows]
     apart = np.abs(rankdata([row.label for row in rows]) - rankdata([0.5 if v is None else v for v in scores]))
     differing = [rows[place] for place in np.argsort(-apart, kind="stable")]
@@ -44,11 +47,26 @@ def for_teacher(rows: Sequence[Row], plain: Mapping[str, Score], scale: LabelSca
         text = _with_verdicts(row, "(not shown)", plain, scale)
         if (left := left - estimate_tokens(text)) >= 0:
             texts.append(text)
-    return "\n".join(["An example with no input answers the same input as the one before it.", *texts])
+    return shared + "\n".join(["An example with no input answers the same input as the one before it.", *texts])
 
 
 def comment_of(row: Row) -> str:
     return inert(shorten(" ".join(row.comment.split()), COMMENT_CHARS))
+
+
+def _shared(rows: Sequence[Row], tokens: int) -> str:
+    """The context or system prompt that every row has, such as a policy, which the examples leave out."""
+    texts = [next(iter(found)) for found in (_contexts(rows), _prompts(rows)) if len(found) == 1]
+    text = shorten(inert("\n\n".join(filter(None, texts))), 4 * tokens)
+    return text and f"Every example also has this context:\n<context>\n{text}\n</context>\n"
+
+
+def _contexts(rows: Sequence[Row]) -> set[str]:
+    return {row.context for row in rows}
+
+
+def _prompts(rows: Sequence[Row]) -> set[str]:
+    return {"\n".join(turn.content for turn in row.messages if turn.role == "system") for row in rows}
 
 
 def _with_verdicts(row: Row, item: str, plain: Mapping[str, Score], scale: LabelScale) -> str:
@@ -81,8 +99,7 @@ def _spread(rows: Sequence[Row]) -> list[Row]:
 def _fitting(ordered: Sequence[Row], everyone: Sequence[Row], tokens: int) -> list[tuple[Row, str]]:
     """As many as fit, in that order of preference. A pair's sides go together, and one input is written once."""
     chars = max(EXAMPLE_CHARS, 4 * tokens // FEWEST_EXAMPLES)
-    one_context = len({row.context for row in everyone}) == 1
-    one_prompt = len({str([turn for turn in row.messages if turn.role == "system"]) for row in everyone}) == 1
+    one_context, one_prompt = len(_contexts(everyone)) == 1, len(_prompts(everyone)) == 1
     by_input: dict[str, list[tuple[Row, str]]] = {}
     for first in ordered:
         key = (first.pair or judged_text(first)) if first.messages else judged_text(replace(first, output=""))

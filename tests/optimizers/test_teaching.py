@@ -8,9 +8,11 @@ from scipy.stats import kendalltau
 
 import steelyard
 from steelyard import InputError
-from steelyard.core.rows import Row
+from steelyard.core.rows import Message, Row
+from steelyard.metric_bank.protocol import Score
 from steelyard.optimizers.fusion.headline import headline, trust
-from steelyard.optimizers.learning.examples import for_judge
+from steelyard.optimizers.learning.examples import for_judge, for_teacher
+from steelyard.optimizers.learning.labelled import judged_text as text_of
 from steelyard.optimizers.learning.raters import without_offsets
 from steelyard.programs.judging.label_scale import LabelScale
 
@@ -91,6 +93,15 @@ def test_examples_span_labels_and_inputs_within_their_budget():
     assert len({row.group for row, _ in chosen}) >= 12 and len({row.label for row, _ in chosen}) >= 5
     everything = for_judge(rows, 10**5)
     assert len(everything) == 90 and sum("<input>" in item for _, item in everything) == 15
+
+
+def test_the_teacher_reads_the_policy_that_all_rows_share_once():
+    def chat(n):
+        return [Message("system", "Never refund."), Message("user", f"Refund {n}."), Message("assistant", "No.")]
+
+    rows = [Row.from_messages(chat(n), context="Fares are final.", label=n % 2, group=str(n)) for n in range(6)]
+    shown = for_teacher(rows, {text_of(row): Score(0.5) for row in rows}, LabelScale.of([0, 1]), 2000)
+    assert (shown.count("Never refund."), shown.count("Fares are final."), shown.count("<example>")) == (1, 1, 6)
 
 
 def test_raters_offsets_are_removed_and_a_contrary_rater_is_found():
