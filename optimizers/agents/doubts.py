@@ -4,7 +4,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from steelyard.optimizers.agents.assessment import REWARD, Assessment
-from steelyard.optimizers.evaluation.doubts import ScoredSystem, degeneracies
+from steelyard.optimizers.evaluation.doubts import ScoredSystem, degeneracies, first_shortcut
+from steelyard.optimizers.evaluation.shortcuts import shortcuts
 from steelyard.optimizers.evaluation.systems import Alignment, System
 from steelyard.programs.learned.metric import LearnedMetric
 
@@ -13,11 +14,17 @@ MANY_BROKEN = 0.1  # of the outputs
 
 
 def doubts(
-    metric: LearnedMetric, before: Assessment, after: Assessment, idle: Assessment, groups: Sequence[str]
+    metric: LearnedMetric, before: Assessment, after: Assessment, idle: Assessment, groups: Sequence[str], vouched: bool
 ) -> Iterator[str]:
+    """`vouched` says that the independent judge prefers the new outputs, which excuses a change of style."""
     old, new = _scored(metric, "the original", before, groups), _scored(metric, "the new prompt", after, groups)
     if len({row.group for row in old.system.rows} & {row.group for row in new.system.rows}) > 1:
-        found = list(degeneracies(old, new, Alignment(old.system, new.system)))
+        aligned = Alignment(old.system, new.system)
+        if vouched:
+            signs = list(shortcuts(old.system, new.system, aligned, metric.data.safeguards, vouched=True))[:1]
+        else:
+            signs = first_shortcut(old, new, aligned)
+        found = [*degeneracies(old, new, aligned), *signs]
         yield from (sentence[0].upper() + sentence[1:] for sentence in found)
     if (out_of_range := after.out_of_range_share()) > MOSTLY_OUT_OF_RANGE:
         yield f"{out_of_range:.0%} of the new outputs lie outside the range that the metric was fitted on."

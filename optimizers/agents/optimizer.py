@@ -128,10 +128,11 @@ class PromptOptimizer:
         gains = after.gains(before, groups, settings.seed)
         arm = Arm(name, subject.export(found.program), found, after, gains, changed)
         if changed and self.metric:
-            arm = replace(arm, doubts=list(doubts(self.metric, before, after, idle, groups)))
             if lm := self.lms.get("check"):
                 check = check_blind(before, after, groups, self.metric.data.task, subject.policy, lm, settings.seed)
                 arm = replace(arm, check=check)
+            vouched = arm.check is not None and arm.check.margin.low > 0
+            arm = replace(arm, doubts=list(doubts(self.metric, before, after, idle, groups, vouched)))
         return arm
 
     @property
