@@ -9,6 +9,7 @@ import dspy
 from steelyard.core.lm.scheduled import ScheduledLM
 from steelyard.optimizers.compile.failures import Outcomes, Watched, WatchedAdapter
 from steelyard.optimizers.compile.quiet import audible, quiet_optimizer
+from steelyard.optimizers.compile.setbacks import Setbacks
 from steelyard.programs.proposing.reflection import Reflector, placeholder_rule, with_placeholders_of
 
 FeedbackMetric = Callable[[dspy.Example, dspy.Prediction], dspy.Prediction]  # with `score` in 0-1 and `feedback`
@@ -51,6 +52,7 @@ def run_gepa(
     takes the same path and the store answers along it.
     """
     runs, proposals = Outcomes("runs of the program"), Outcomes("requests for a new prompt")
+    setbacks = Setbacks()
 
     def graded(gold: Any, pred: Any, trace: Any = None, pred_name: Any = None, pred_trace: Any = None) -> Any:
         with runs.counting(attempts=0), audible(), dspy.context(trace=None):
@@ -65,11 +67,11 @@ def run_gepa(
         max_metric_calls=rollouts,
         reflection_minibatch_size=minibatch,
         reflection_lm=writer,
-        instruction_proposer=instruction_proposer(writer, proposals, advice),
+        instruction_proposer=instruction_proposer(writer, proposals, advice, setbacks),
         num_threads=threads,
         track_stats=True,
         seed=seed,
-        gepa_kwargs={"stop_callbacks": [hopeless]},
+        gepa_kwargs={"stop_callbacks": [hopeless], "callbacks": [setbacks]},
     )
     try:
         with quiet_optimizer():
@@ -82,15 +84,17 @@ def run_gepa(
     return Search(best.program, _curve(best.detailed_results, runs.total), runs.total, len(runs.failures), written)
 
 
-def instruction_proposer(writer: ScheduledLM, proposals: Outcomes, advice: str) -> Any:
+def instruction_proposer(
+    writer: ScheduledLM, proposals: Outcomes, advice: str = "", setbacks: Setbacks | None = None
+) -> Any:
     from dspy.teleprompt.gepa.instruction_proposal import InstructionProposer
 
-    def rewritten(instruction: str, records: Records) -> str:
+    def rewritten(name: str, instruction: str, records: Records) -> str:
         # DSPy's proposer asks for a long reply in a strict format, which a small local model seldom finishes.
         if writer.info.kind == "local-chat":
             with proposals.counting():
                 return str(Reflector()(instruction, records).new_instruction)
-        rules = f"{advice}\n\n{placeholder_rule(instruction)}"
+        rules = "\n\n".join(filter(None, [advice, placeholder_rule(instruction), setbacks and setbacks.told(name)]))
         proposer = InstructionProposer(additional_instructions=rules, adapter=WatchedAdapter(proposals))
         return str(proposer({"": instruction}, {"": records}, [""])[""])
 
@@ -99,7 +103,7 @@ def instruction_proposer(writer: ScheduledLM, proposals: Outcomes, advice: str) 
     ) -> dict[str, str]:
         return {
             name: with_placeholders_of(
-                candidate[name], rewritten(candidate[name], _said_once(reflective_dataset[name]))
+                candidate[name], rewritten(name, candidate[name], _said_once(reflective_dataset[name]))
             )
             for name in components_to_update
             if name in reflective_dataset

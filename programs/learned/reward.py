@@ -18,6 +18,7 @@ from steelyard.programs.learned.storage import MetricData
 
 PARTS_IN_FEEDBACK = 4
 TURNS_IN_FEEDBACK = 4
+FAULTLESS = 0.9  # a judge's score from which, with no reason given, there is nothing to learn
 _TURN_CHARS = 400
 _CONTEXT_CHARS = 1500
 
@@ -118,13 +119,19 @@ class Reward:
                 # A judge's account is worth reading at any score; a measurement only when it is worse than usual.
                 is_judge = cards[name].cost == "lm"
                 loss = term.weight * ((1.0 if is_judge else term.mean) - value) / term.scale
-                if loss > 0 or (is_judge and result.details[name].reason):
+                if (is_judge and result.details[name].reason) or (loss > 0 and not (is_judge and value >= FAULTLESS)):
                     losses[name] = loss
         ranked = sorted(losses, key=lambda name: (not result.details[name].reason, -losses[name]))
         for name in ranked[:PARTS_IN_FEEDBACK]:
             part, card = result.details[name], cards[name]
             standing = f"{part.value:.2f} of 1" if card.cost == "lm" else "worse than usual"
-            yield f"- {name}, {standing}. {card.description} {part.reason}".rstrip()
+            yield " ".join(filter(None, [f"- {name}, {standing}.", self._asked(card), part.reason]))
+
+    def _asked(self, card: MetricCard) -> str:
+        """What a part looks for. A rating of the whole output needs no such line, as the task says it."""
+        criteria = (each for panel in self.metric.data.panels for each in panel.criteria if each.name == card.name)
+        criterion = next(criteria, None)
+        return card.description if criterion is None else "" if criterion.is_overall else criterion.question
 
 
 def _names_a_fault(card: MetricCard, weight: float) -> bool:

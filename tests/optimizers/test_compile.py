@@ -14,10 +14,10 @@ from support import scripted_lm
 EXAMPLES = [dspy.Example(question=f"Question {n}", reply=f"Gold {n}").with_inputs("question") for n in range(4)]
 
 
-def search(provider, optimizer, grade, prompt="Answer.", **options):
+def search(provider, optimizer, grade, prompt="Answer.", rounds=3, **options):
     lm, program = scripted_lm(provider), dspy.Predict(dspy.Signature("question -> reply", prompt))
     with lm.scheduler:
-        return search_prompts(program, EXAMPLES[:2], EXAMPLES[2:], grade, optimizer, lm, lm, 0, 3, 0, **options)
+        return search_prompts(program, EXAMPLES[:2], EXAMPLES[2:], grade, optimizer, lm, lm, 0, rounds, 0, **options)
 
 
 def test_overlapping_optimisers_restore_the_streams_and_leave_other_threads_audible(capsys):
@@ -80,3 +80,18 @@ def test_gepa_keeps_placeholders_and_reads_shared_feedback_once(provider):
 )
 def test_placeholders_of_each_style_survive(original, rewritten, kept):
     assert with_placeholders_of(original, rewritten) == kept
+
+
+def test_the_writer_is_told_which_rewrites_lost_and_what_they_produced(provider):
+    def script(asked):
+        tried = asked.text.count("<earlier_rewrite>")
+        reply = "good" if "Try 1." in asked.text else "rambling" if "Try" in asked.text else "bad"
+        return generic.dspy_fields(asked, new_instruction=f"Try {tried}.", reply=reply)
+
+    provider.script = script
+    worth = {"good": 0.9, "bad": 0.4, "rambling": 0.1}
+    best = search(provider, "gepa", lambda gold, pred: (worth[pred.reply], "Hm."), rounds=6)
+    assert best.signature.instructions == "Try 1."
+    first, second, *_ = (asked.text for asked in provider.requests if "new_instruction" in asked.text)
+    lost = "Try 0.\n</earlier_rewrite>\nIt scored 0.10, and the instruction that it changed scored 0.40."
+    assert "earlier" not in first and f"{lost} Its worst output was: rambling" in second

@@ -113,6 +113,16 @@ def test_feedback_quotes_the_turns_and_guidelines_that_the_judge_cites(metric):
     assert "Turn 4, assistant: said 4" in feedback and feedback.count("said") == 1
 
 
+def test_feedback_gives_a_failing_criterions_question_and_leaves_out_one_that_is_met(metric):
+    scorer = Recorded(metric)
+    asked = (each for panel in metric.data.panels for each in panel.criteria if not each.is_overall)
+    criterion = next(each for each in asked if metric.weights.get(each.name, 0) > 0)
+    scorer.result.details.update({name: Score(1.0) for name in scorer.result.details})
+    for value, shown in ((0.2, True), (0.95, False)):
+        scorer.result.details[criterion.name] = Score(value)
+        assert (criterion.question in Reward(scorer, {}).of_row(Row("Where is it?", "Soon.")).feedback) == shown
+
+
 def test_a_capped_score_caps_the_reward_and_the_feedback_names_the_check(metric):
     free, capped = (
         Reward(scorer, {}).of_row(Row("Where is it?", "sorry thanks"))
