@@ -1,6 +1,7 @@
 import gc
 import os
 import signal
+import sys
 
 import pytest
 
@@ -14,6 +15,18 @@ os.environ.setdefault("LITELLM_LOCAL_MODEL_COST_MAP", "True")
 gc.set_threshold(100_000)
 # A background job ignores Ctrl-C, and so would the commands that tests interrupt.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+
+_modules_frozen = 0
+
+
+@pytest.fixture(autouse=True)
+def imports_are_never_collected():
+    """What torch, litellm and DSPy import stays for good, and looking through it costs a second a collection."""
+    global _modules_frozen
+    if len(sys.modules) > _modules_frozen + 200:
+        _modules_frozen = len(sys.modules)
+        gc.collect()
+        gc.freeze()
 
 
 @pytest.fixture(autouse=True)
