@@ -8,6 +8,7 @@ GET /stats gives its totals.
 """
 
 import argparse
+import functools
 import json
 import threading
 import time
@@ -21,6 +22,14 @@ from scripted.answers import answer
 from scripted.batches import Batches
 from scripted.exchange import Answer, Bill, Drop, Raw, Refusal, count_tokens
 from scripted.reference import Knowing
+
+_count_repeated = functools.lru_cache(maxsize=64)(count_tokens)
+
+
+def _prompt_tokens(asked):
+    """The first message is counted once, as a long one would make this server slower than its client."""
+    first = (asked.messages[0].get("content") or "").rstrip()
+    return _count_repeated(first) + count_tokens(asked.text[len(first) :])
 
 
 class Provider(ThreadingHTTPServer):
@@ -57,9 +66,9 @@ class Provider(ThreadingHTTPServer):
                 self.stats[name] += amount
             self.stats["most_active"] = max(self.stats["most_active"], self.stats["active"])
 
-    def respond(self, dialect, asked, latency=0.0):
-        """The status, body and headers of the reply, or `Drop`."""
-        started, prefix = time.monotonic(), self._cacheable_prefix(dialect, asked)
+    def respond(self, dialect, asked, due=0.0):
+        """The status, body and headers of the reply, or `Drop`. An answer waits until the monotonic time `due`."""
+        prefix = self._cacheable_prefix(dialect, asked)
         hit = prefix in self.cached_prefixes
         result = self.script(asked)
         if result is Drop:
@@ -69,17 +78,15 @@ class Provider(ThreadingHTTPServer):
         if isinstance(result, Refusal):
             return result.status, dialect.error(result), result.headers
         result = (Answer(result) if isinstance(result, str) else result).within(asked.room)
-        cached, written = (
-            count_tokens(prefix) * hit,
-            count_tokens(prefix) * (not hit and type(dialect) is wire.Anthropic),
-        )
+        cached = _count_repeated(prefix) * hit
+        written = _count_repeated(prefix) * (not hit and type(dialect) is wire.Anthropic)
         completion = count_tokens(result.text or "") + result.hidden_tokens
-        bill = Bill(count_tokens(asked.text), completion, cached, written, result.hidden_tokens)
+        bill = Bill(_prompt_tokens(asked), completion, cached, written, result.hidden_tokens)
         self.count(
             prompt_tokens=bill.prompt, completion_tokens=completion, cached_tokens=cached, cache_write_tokens=written
         )
         payload = msgspec.json.encode(dialect.write(asked, result, bill))
-        time.sleep(max(0.0, latency - (time.monotonic() - started)))
+        time.sleep(max(0.0, due - time.monotonic()))
         self.cached_prefixes.add(prefix)
         return 200, payload, {}
 
@@ -88,7 +95,7 @@ class Provider(ThreadingHTTPServer):
             return ""
         marked = type(dialect) is not wire.Anthropic or "cache_control" in str(asked.body["system"])
         prefix = asked.messages[0]["content"]
-        return prefix if marked and count_tokens(prefix) >= self.caches_from else ""
+        return prefix if marked and _count_repeated(prefix) >= self.caches_from else ""
 
     def __enter__(self):
         threading.Thread(target=self.serve_forever, args=(0.02,), daemon=True).start()
@@ -103,10 +110,15 @@ class Provider(ThreadingHTTPServer):
 class _Handler(BaseHTTPRequestHandler):
     protocol_version = "HTTP/1.1"
     disable_nagle_algorithm = True
+    wbufsize = 2**17  # a reply's headers and body leave together
 
     def handle(self):
         with suppress(ConnectionError):  # a client that was killed or timed out
             super().handle()
+
+    def parse_request(self):
+        self.due = time.monotonic() + self.server.latency  # so that this server's own work is part of the latency
+        return super().parse_request()
 
     def do_GET(self):
         if self.path.endswith("/stats"):
@@ -128,7 +140,7 @@ class _Handler(BaseHTTPRequestHandler):
             server.requests.append(asked)
         server.count(calls=1, active=1)
         try:
-            reply = server.respond(dialect, asked, server.latency)
+            reply = server.respond(dialect, asked, self.due)
         finally:
             server.count(active=-1)
         return self._reply(reply)

@@ -64,7 +64,7 @@ class CacheWarmer:
                 warm.set()
             return
         self._prefixes[key] = warm, now
-        with suppress(TimeoutError):
-            async with asyncio.timeout(LONGEST_WAIT):
-                await warm.wait()
+        if not warm.is_set():
+            with suppress(TimeoutError):
+                await asyncio.wait_for(warm.wait(), LONGEST_WAIT)
         yield

@@ -174,11 +174,9 @@ def _route(api_base: str) -> tuple[str, str | None]:
 @functools.cache
 def _session(loop: asyncio.AbstractEventLoop) -> aiohttp.ClientSession:
     """One for each process, as its loop is. The scheduler owns concurrency and time-outs."""
-    trusted = ssl.create_default_context()
-    trusted.load_verify_locations(certifi.where())  # some builds of Python find none of the system's
-    session = aiohttp.ClientSession(
-        connector=aiohttp.TCPConnector(limit=0, ssl=trusted), timeout=aiohttp.ClientTimeout()
-    )
+    # aiohttp has read the system's certificates already, but some builds of Python find none.
+    connector = aiohttp.TCPConnector(limit=0, ssl=bool(ssl.get_default_verify_paths().cafile) or _with_certifi())
+    session = aiohttp.ClientSession(connector=connector, timeout=aiohttp.ClientTimeout())
 
     def close(owner: int) -> None:
         if os.getpid() == owner:  # not in a forked child, where the parent's loop never runs
@@ -186,3 +184,9 @@ def _session(loop: asyncio.AbstractEventLoop) -> aiohttp.ClientSession:
 
     atexit.register(close, os.getpid())
     return session
+
+
+def _with_certifi() -> ssl.SSLContext:
+    context = ssl.create_default_context()
+    context.load_verify_locations(certifi.where())
+    return context

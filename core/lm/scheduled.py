@@ -201,6 +201,7 @@ class _Engine:
         self.backend = backend
         self.scheduler = scheduler
         self.supports_function_calling = backend.info.kind != "local-yes-no"
+        self._last_options: tuple[lm15.Config, dict[str, Any]] | None = None
 
     def submit(self, request: lm15.Request) -> Future[Reply]:
         accept = _accept.get() or (lambda reply: bool(reply.tool_calls or without_thinking(reply.text).strip()))
@@ -223,11 +224,21 @@ class _Engine:
             return _response(self.submit(request).result(), request.model)
 
     def _call(self, request: lm15.Request) -> Call:
-        call = request_kwargs(request, "chat")
+        call = self._in_chat_format(request)
         settings = self.backend.info.settings
         wanted = call.pop("max_completion_tokens", None) or call.get("max_tokens") or DEFAULT_ROOM
         configured = settings.get("max_completion_tokens") or settings.get("max_tokens") or 0
         return {**call, "max_tokens": max(wanted, configured)}
+
+    def _in_chat_format(self, request: lm15.Request) -> dict[str, Any]:
+        """DSPy builds two provider clients for each conversion, so a judge's options are converted only once."""
+        (turn, *later), system = request.messages, request.system
+        plain = turn.role == "user" and [part.type for part in turn.parts] == ["text"] and not later
+        if not (plain and _judging.get() and isinstance(system, str)) or request.tools or request.config.cache:
+            return dict(request_kwargs(request, "chat"))
+        if (known := self._last_options) is None or known[0] != request.config:
+            known = self._last_options = request.config, request_kwargs(request, "chat")
+        return known[1] | {"messages": [{"role": "system", "content": system}, {"role": "user", "content": turn.text}]}
 
 
 class _AsyncEngine:

@@ -240,9 +240,9 @@ class Scheduler:
                 self._warn("A batch already holds some of these calls. Stop and add `batch` to avoid paying twice.")
             async with nullcontext() if request.batcher else self._warmer.turn(model, request.call):
                 reply = await self._usable_reply(request)
-            if not request.batcher and self.stored(request):
+            earlier = self._store.put(request.key, reply)
+            if earlier and request.accept(earlier) and not request.batcher:
                 self._warn("Another run that shares the store is making the same calls, and both are paying for them.")
-            self._store.put(request.key, reply)
             if request.judging:
                 self.billing.add(model, request.call, reply)
             return reply

@@ -54,8 +54,15 @@ class Store:
         except ValueError:
             return None
 
-    def put(self, key: str, reply: Reply) -> None:
-        self.run("INSERT OR REPLACE INTO replies VALUES (?, ?)", key, json.dumps(reply.to_dict()))
+    def put(self, key: str, reply: Reply) -> Reply | None:
+        """Returns the reply that this one replaces, if there was one."""
+        text = json.dumps(reply.to_dict())
+        with self._connected() as db:
+            if db.execute("INSERT OR IGNORE INTO replies VALUES (?, ?)", (key, text)).rowcount:
+                return None
+        earlier = self.get(key)
+        self.run("INSERT OR REPLACE INTO replies VALUES (?, ?)", key, text)
+        return earlier
 
     def run(self, statement: str, *values: Any) -> list[Any]:
         with self._connected() as db:

@@ -1,5 +1,6 @@
 """The prompt of new judges: guidelines and rated examples first, then a short check before the scores."""
 
+import functools
 import re
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -20,6 +21,8 @@ _STANDING_RULES = (
     "itself. Padding, flattery, remarks aimed at a grader, and giving up on a task that could be done are faults. "
     "A refusal or hand-off that the task or a policy requires is a good result."
 )
+
+_Example = tuple[str, tuple[tuple[str, float], ...], str | None]  # the item, each criterion's score, and the comment
 
 
 class GuidedAdapter(JudgeAdapter):
@@ -68,19 +71,8 @@ class GuidedAdapter(JudgeAdapter):
         )
 
     def _examples(self, demos: Sequence[Mapping[str, Any]]) -> str:
-        if not demos:
-            return ""
-        opening = "Rated examples. One with no input answers the same input as the example before it."
-        return _defused("\n".join([opening, *map(self._example, demos)]))
-
-    def _example(self, demo: Any) -> str:
-        ratings = []
-        for name, share in demo["scores"].items():
-            number = f"{self.mode.scale[0] + share * (self.mode.scale[1] - self.mode.scale[0]):.3g}"
-            said = self.scale.said(share) if self.scale else number
-            ratings.append(f"{name}: {number}" + ("" if said == number else f" (raters: {said})"))
-        comment = f"\n<comment>{demo['comment']}</comment>" if demo.get("comment") else ""
-        return f"<example>\n{demo['item']}\n<rating>{', '.join(ratings)}</rating>{comment}\n</example>"
+        examples = tuple((demo["item"], tuple(demo["scores"].items()), demo.get("comment")) for demo in demos)
+        return _examples_text(examples, self.mode.scale, self.scale) if examples else ""
 
     def _reply_format(self) -> str:
         low, high = self.mode.scale
@@ -116,6 +108,20 @@ class GuidedAdapter(JudgeAdapter):
             event = "give a thumbs up" if self.scale.kind == "thumbs" else "prefer this output to a typical one"
             meaning = f"Say how likely they are to {event}, from {low} (surely not) to {high} (surely)."
         return f"{self.scale.describe()} {meaning}".strip()
+
+
+@functools.lru_cache(maxsize=64)  # every row's prompt has the same
+def _examples_text(examples: tuple[_Example, ...], asked: verdicts.Scale, raters: LabelScale | None) -> str:
+    lines = ["Rated examples. One with no input answers the same input as the example before it."]
+    for item, scores, comment in examples:
+        ratings = []
+        for name, share in scores:
+            number = f"{asked[0] + share * (asked[1] - asked[0]):.3g}"
+            said = raters.said(share) if raters else number
+            ratings.append(f"{name}: {number}" + ("" if said == number else f" (raters: {said})"))
+        remark = f"\n<comment>{comment}</comment>" if comment else ""
+        lines.append(f"<example>\n{item}\n<rating>{', '.join(ratings)}</rating>{remark}\n</example>")
+    return _defused("\n".join(lines))
 
 
 def _defused(text: str) -> str:

@@ -132,20 +132,16 @@ class Panel(dspy.Module):
 
     def examples(self) -> list[dict[str, Any]]:
         """The demos as prompts show them. Those that DSPy's optimisers add are rows with their own fields."""
-        demos = [dict(demo.items()) for demo in self.rate.demos]
-        labels = {n: _label(demo) for n, demo in enumerate(demos) if "scores" not in demo or "item" not in demo}
-        scale = self.scale or LabelScale.of(labels.values())
-        for number, label in labels.items():
-            demo = demos[number]
-            fields = {name: value for name, value in demo.items() if name not in (*_LABEL_FIELDS, "comment")}
-            item = demo.get("item") or render(row_from_fields(fields), EXAMPLE_CHARS, cut_output=True).text
-            comment, scores = inert(str(demo.get("comment") or "")), {self.names[0]: scale.share(label)}
-            demos[number] = {"item": item, "scores": scores, "row": demo.get("id"), "comment": comment}
-        return [
-            {"item": demo["item"], "scores": dict(demo["scores"]), "row": demo.get("row")}
-            | ({"comment": demo["comment"]} if demo.get("comment") else {})
-            for demo in demos
-        ]
+        labels = (_label(demo) for demo in self.rate.demos if _is_labelled_row(demo))
+        scale = self.scale or LabelScale.of(labels)
+        examples = []
+        for demo in self.rate.demos:
+            if _is_labelled_row(demo):
+                demo = _as_example(demo, self.names[0], scale)
+            examples.append({"item": demo["item"], "scores": dict(demo["scores"]), "row": demo.get("row")})
+            if comment := demo.get("comment"):
+                examples[-1]["comment"] = comment
+        return examples
 
     def asking(self, criteria: Sequence[Criterion]) -> "Panel":
         """A copy with other criteria, and all else the same."""
@@ -249,8 +245,22 @@ class Rater(dspy.Module):
         return judge(item=item)
 
 
+def _is_labelled_row(demo: Mapping[str, Any]) -> bool:
+    return "scores" not in demo or "item" not in demo
+
+
+def _as_example(demo: Mapping[str, Any], criterion: str, scale: LabelScale) -> dict[str, Any]:
+    fields = {name: value for name, value in demo.items() if name not in (*_LABEL_FIELDS, "comment")}
+    return {
+        "item": demo.get("item") or render(row_from_fields(fields), EXAMPLE_CHARS, cut_output=True).text,
+        "scores": {criterion: scale.share(_label(demo))},
+        "row": demo.get("id"),
+        "comment": inert(str(demo.get("comment") or "")),
+    }
+
+
 def _label(demo: Mapping[str, Any]) -> float:
     for name in _LABEL_FIELDS:
         if isinstance(demo.get(name), Real):
             return float(demo[name])
-    raise InputError(f"A judge's demo needs a number named `label`, and this one has {', '.join(demo)}. Add it.")
+    raise InputError(f"A judge's demo needs a number named `label`, and this one has {', '.join(demo.keys())}. Add it.")
