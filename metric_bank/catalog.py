@@ -57,6 +57,7 @@ def entries() -> Mapping[str, Entry]:
     return found
 
 
+@cache
 def resolve(code: str) -> Callable[..., Any]:
     module, function = code.split(":")
     found: Callable[..., Any] = getattr(import_module(f"{__package__}.{module}"), function)
@@ -69,14 +70,14 @@ def unmet_need(card: MetricCard, row: Row) -> str:
         if not getattr(row, need):
             return f"needs {'a transcript' if need == 'messages' else need}"
     entry = entries().get(card.name)
-    if entry and entry.word_limit and max(map(_size_in_words, (row.output, *row.references))) > entry.word_limit:
+    if entry and entry.word_limit and any(_is_longer(text, entry.word_limit) for text in (row.output, *row.references)):
         return f"needs texts of at most {entry.word_limit:,} words"
     return ""
 
 
-def _size_in_words(text: str) -> int:
+def _is_longer(text: str, word_limit: int) -> bool:
     """Long runs of symbols or letters count too, as they cost as much as words do."""
-    return max(len(words(text)), len(text) // 10)
+    return len(text) > word_limit and (len(text) // 10 > word_limit or len(words(text)) > word_limit)
 
 
 def as_score(result: Score | float | None) -> Score:

@@ -20,6 +20,9 @@ class Score:
     reason: str = ""
     error: str = ""
 
+    def __reduce__(self) -> tuple[type["Score"], tuple[float | None, str, str]]:
+        return Score, (self.value, self.reason, self.error)  # worker processes send many, and the default is slow
+
 
 @runtime_checkable
 class Metric(Protocol):

@@ -70,8 +70,10 @@ def shortlist(
     everything = cards()
     dropped: dict[str, str] = {}
     planned: dict[str, int] = {}
+    alike = {_demands(card): card for card in everything}
+    misfits = {demands: _misfit(card, rows) for demands, card in alike.items()}
     for card in sorted(everything, key=lambda card: card.download_mb):
-        if reason := _misfit(card, rows) or obstacle(card):
+        if reason := misfits[_demands(card)] or obstacle(card):
             dropped[card.name] = reason
         elif card.model not in planned and needs_download(card):
             if sum(planned.values()) + card.download_mb > download_budget_mb:
@@ -83,6 +85,12 @@ def shortlist(
                 planned[card.model] = card.download_mb
     usable = [card for card in everything if card.name not in dropped]
     return usable + [column.card for column in _columns(rows).values()], dropped
+
+
+def _demands(card: MetricCard) -> tuple[tuple[str, ...], int]:
+    """All that decides whether a row suits a metric. Most metrics have the same as many others."""
+    entry = entries().get(card.name)
+    return tuple(card.needs), entry.word_limit if entry else 0
 
 
 def _misfit(card: MetricCard, rows: Sequence[Row]) -> str:
@@ -122,7 +130,7 @@ def _columns(rows: Sequence[Row]) -> dict[str, ColumnMetric]:
 def prepare(name: str, rows: Sequence[Row]) -> tuple[Metric, State]:
     """The metric with its corpus statistics frozen on `rows`, and the JSON that `restore` rebuilds it from."""
     state: State = {"version": STATE_VERSION}
-    if column := _columns(rows).get(name):
+    if any(row.scores for row in rows) and (column := _columns(rows).get(name)):
         state["column"] = column.column
     else:
         card = find_card(name)

@@ -54,9 +54,9 @@ class Survey:
             names = [card.name for card in usable if card.name not in unasked]
         self.tallies = {name: Tally(registry.prepare(name, first)[0]) for name in names}
         for name, tally in self.tallies.items():
-            unmet = [unmet_need(tally.metric.card, row) for row in first]
-            if all(unmet):
-                raise InputError(f"{name} {unmet[0]}. `steelyard inspect` shows how the data is read.")
+            if all(unmet_need(tally.metric.card, row) for row in first):
+                need = unmet_need(tally.metric.card, first[0])
+                raise InputError(f"{name} {need}. `steelyard inspect` shows how the data is read.")
             if obstacle := registry.obstacle(tally.metric.card):
                 raise InputError(f"{name} cannot run here: {obstacle}.")
 

@@ -1,5 +1,6 @@
 """Words, sentences, n-grams and numbers, for any script."""
 
+import re
 from collections import Counter
 from collections.abc import Sequence
 from decimal import Decimal
@@ -17,25 +18,30 @@ _LETTER = rf"[[\p{{L}}\p{{N}}\p{{M}}]--[{_UNSPACED}]]"
 _WORD = rf"[[{_UNSPACED}]&&[\p{{L}}\p{{N}}]]\p{{M}}*|{_LETTER}+(?:(?:'|(?<=\d)[.,](?=\d)){_LETTER}+)*"
 _WORDS = regex.compile(_WORD, regex.V1)
 _TOKENS = regex.compile(rf"{_WORD}|\S", regex.V1)
+# The same two for lower-case ASCII, where `re` is several times faster.
+_ASCII_WORDS = re.compile(r"[a-z0-9]+(?:(?:'|(?<=\d)[.,](?=\d))[a-z0-9]+)*")
+_ASCII_TOKENS = re.compile(rf"{_ASCII_WORDS.pattern}|\S", re.ASCII)
 _UNSPACED_CHARACTER = regex.compile(rf"[{_UNSPACED}]\p{{M}}*")
 _SENTENCE_BREAK = regex.compile(
-    r"""(?<=[.!?]["'”’)]?)(?<!\b(?:[A-Z]|Mrs?|Ms|Dr|Prof|St|vs|e\.g|i\.e)\.|^\d{1,2}\.)\s+"""
-    r"|(?<=[。！？][”」]?)(?![。！？”」])|\n",
+    r"""[.!?]["'”’)]?\K(?<!\b(?:[A-Z]|Mrs?|Ms|Dr|Prof|St|vs|e\.g|i\.e)\.|^\d{1,2}\.)\s+"""
+    r"|[。！？][”」]?\K(?![。！？”」])|\n",
     regex.MULTILINE,
 )
-_NUMBER = regex.compile(r"(?:(?<![\w)])-)?(?:[0-9]{1,3}(?:,[0-9]{3})+(?![0-9])|[0-9]+)(?:\.[0-9]+)?")
+_NUMBER = regex.compile(r"(?=[-0-9])(?:(?<![\w)])-)?(?:[0-9]{1,3}(?:,[0-9]{3})+(?![0-9])|[0-9]+)(?:\.[0-9]+)?")
 
 
 @lru_cache(maxsize=512)  # every feature asks for the words of the same few texts
 def words(text: str) -> Gram:
     """Lower-case words, without punctuation."""
-    return tuple(_WORDS.findall(text.lower().replace("’", "'")))
+    text = text.lower().replace("’", "'")
+    return tuple((_ASCII_WORDS if text.isascii() else _WORDS).findall(text))
 
 
 @lru_cache(maxsize=512)
 def tokens(text: str) -> Gram:
     """Lower-case words and punctuation marks."""
-    return tuple(_TOKENS.findall(text.lower().replace("’", "'")))
+    text = text.lower().replace("’", "'")
+    return tuple((_ASCII_TOKENS if text.isascii() else _TOKENS).findall(text))
 
 
 def word_spans(text: str) -> list[tuple[int, int]]:
@@ -54,13 +60,28 @@ def sentences(text: str) -> tuple[str, ...]:
 
 
 def ngrams(items: Sequence[str], n: int) -> list[Gram]:
-    return list(zip(*(items[start:] for start in range(n)), strict=False))
+    return list(zip(*[items[start:] for start in range(n)], strict=False))
 
 
 @lru_cache(maxsize=1024)
 def ngram_counts(items: Gram, n: int) -> Counter[Gram]:
     """Callers share the result, so must not change it."""
     return Counter(ngrams(items, n))
+
+
+@lru_cache(maxsize=512)
+def shared_ngrams(ours: Gram, theirs: Gram, n: int) -> dict[Gram, int]:
+    """How often each n-gram is in both. Callers share the result, so must not change it."""
+    allowed = ngram_counts(theirs, n)
+    return {
+        gram: count if count == 1 else min(count, allowed[gram])
+        for gram, count in ngram_counts(ours, n).items()
+        if gram in allowed
+    }
+
+
+def ngram_total(items: Sequence[str], n: int) -> int:
+    return max(0, len(items) - n + 1)
 
 
 @lru_cache(maxsize=512)

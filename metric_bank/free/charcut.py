@@ -4,6 +4,7 @@ import math
 import re
 from collections import defaultdict
 from collections.abc import Iterator
+from heapq import heapify, heappop, heappush
 from itertools import accumulate, groupby
 from typing import NamedTuple
 
@@ -45,10 +46,12 @@ class _Text:
 
     def __init__(self, text: str) -> None:
         self.text, self.used = text, bytearray(len(text))
+        self.unmatched = text  # with what is used blanked out
         self.edges = {0, *accumulate(map(len, _TOKEN.findall(text)))}
         self.word_end = [0] * len(text)  # for each place, where its word and the separators after that end
         for word in _WORD.finditer(text):
-            self.word_end[word.start() : word.end(2)] = [word.end(3)] * (word.end(2) - word.start())
+            start, end = word.span()
+            self.word_end[start:end] = [word.end(3)] * (end - start)
 
     def places(self, part: str) -> tuple[set[int], set[int]]:
         """Where `part` is a run of whole words and separators, and where it lies within one word's reach."""
@@ -70,29 +73,49 @@ class _Text:
             end -= 1
         return end - start
 
+    def use(self, at: int, size: int) -> None:
+        self.used[at : at + size] = b"\1" * size
+        self.unmatched = self.unmatched[:at] + "\0" * size + self.unmatched[at + size :]
+
     def unused(self, places: set[int], size: int) -> Iterator[int]:
         return (at for at in sorted(places) if self.used.find(1, at, at + size) < 0)
 
 
 def _greedy_matches(output: str, reference: str) -> Iterator[Match]:
-    """Longest first. Each place in the output waits at the longest size that it might still match."""
+    """Longest first. Each place in the output waits in a heap, at the longest size that it might still match."""
     ours, theirs = _Text(output), _Text(reference)
-    waiting: defaultdict[int, list[int]] = defaultdict(list)
-    end = 0
-    for start in range(len(output)):
-        end = max(end, start)
-        while end < len(output) and output[start : end + 1] in reference:
-            end += 1
-        if end - start >= _MIN_MATCH:
-            waiting[ours.longest(start, end)].append(start)
-    for size in range(max(waiting, default=0), _MIN_MATCH - 1, -1):
-        if starts := [start for start in waiting.pop(size, ()) if not ours.used[start]]:
-            parts = {output[start : start + size] for start in starts if ours.used.find(1, start, start + size) < 0}
-            yield from _paired([_shared_places(part, ours, theirs) for part in parts], size, ours, theirs)
-            for start in starts:
-                waiting[ours.longest(start, start + size - 1)].append(start)
+    waiting = _longest_shared(output, reference)
+    heapify(waiting)
+    while waiting:
+        size, parts = -waiting[0][0], set()
+        while waiting and waiting[0][0] == -size:
+            if ours.used[start := heappop(waiting)[1]]:
+                continue
+            if (next_size := ours.longest(start, start + size)) == size:
+                parts.add(output[start : start + size])
+                next_size -= 1
+            if next_size >= _MIN_MATCH:
+                heappush(waiting, (-next_size, start))
+        if found := [_shared_places(part, ours, theirs) for part in parts if part in theirs.unmatched]:
+            yield from _paired(found, size, ours, theirs)
     for size in range(_MIN_MATCH - 1, 0, -1):
         yield from _paired(_shared_ends(size, ours, theirs), size, ours, theirs)
+
+
+def _longest_shared(output: str, reference: str) -> list[tuple[int, int]]:
+    """Minus the size of the longest substring from each place that is in the reference too, with that place."""
+    found: list[tuple[int, int]] = []
+    start = end = 0
+    while start < len(output):
+        for step in (16, 4, 1):
+            while end + step <= len(output) and output[start : end + step] in reference:
+                end += step
+        further = end + 1  # the first place whose substring reaches past `end`
+        while end < len(output) and output[further - 1 : end + 1] in reference:
+            further -= 1
+        found += [(place - end, place) for place in range(start, min(further, end - _MIN_MATCH + 1))]
+        start, end = further, end + 1
+    return found
 
 
 def _shared_places(part: str, ours: _Text, theirs: _Text) -> Places:
@@ -123,7 +146,8 @@ def _paired(substrings: list[Places], size: int, ours: _Text, theirs: _Text) -> 
 
     for in_output, in_reference in sorted(substrings, key=priority):
         for i, j in zip(ours.unused(in_output, size), theirs.unused(in_reference, size), strict=False):
-            ours.used[i : i + size] = theirs.used[j : j + size] = b"\1" * size
+            ours.use(i, size)
+            theirs.use(j, size)
             yield Match(i, j, size)
 
 

@@ -1,18 +1,31 @@
 """Published n-gram metrics that no well-kept library offers."""
 
 import math
+import operator
 import re
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
+from functools import lru_cache, reduce
 from statistics import fmean, geometric_mean
 from typing import Any
 
 from steelyard.core.rows import Row
-from steelyard.metric_bank.free.overlap import bleu
+from steelyard.metric_bank.free.overlap import ORDERS, sentence_bleu
 from steelyard.metric_bank.protocol import Score
-from steelyard.metric_bank.text import Gram, f_measure, ngram_counts, ngrams, sentences, share, spread, tokens, words
+from steelyard.metric_bank.text import (
+    Gram,
+    f_measure,
+    ngram_counts,
+    ngram_total,
+    ngrams,
+    sentences,
+    share,
+    shared_ngrams,
+    spread,
+    tokens,
+    words,
+)
 
-ORDERS = (1, 2, 3, 4)
 _SMOOTHING = 1e-5
 _SILENT_ENDING = re.compile(r"(?:[^aeiouyl]e|[aeiouy]le|[^aeiouytd]ed|[^aeiouyscgxzhl]es)$")
 
@@ -22,20 +35,28 @@ def sari(row: Row) -> float:
     weight = len(row.references)  # the source and output count once for each reference
     parts = []
     for n in ORDERS:
-        source, output = (Counter(ngrams(tokens(text), n) * weight) for text in (row.input, row.output))
-        wanted = Counter(gram for text in row.references for gram in ngrams(tokens(text), n))
-        kept, deleted, added = source & output, source - output, output.keys() - source.keys()
-        kept_well, added_well = kept & wanted, len(added & wanted.keys())
+        source, output = ngram_counts(tokens(row.input), n), ngram_counts(tokens(row.output), n)
+        wanted = reduce(operator.add, (ngram_counts(tokens(text), n) for text in row.references))
+        kept = shared_ngrams(tokens(row.input), tokens(row.output), n)
+        # For each n-gram of the source that was kept or deleted, the share of that which the references agree with.
+        keeping, recalled, deleting = [], [], []
+        for gram, count in source.items():
+            asked, left = wanted.get(gram, 0), kept.get(gram, 0) * weight
+            count *= weight
+            if left and asked:
+                agreed = left if left < asked else asked
+                keeping.append(agreed / left)
+                recalled.append(agreed / (count if count < asked else asked))
+            if deleted := count - left:
+                deleting.append((deleted - asked) / deleted if deleted > asked else 0.0)
+        added, to_add = output.keys() - source.keys(), wanted.keys() - source.keys()
+        added_well = len(added & to_add)
         parts += [
-            f_measure(_mean_ratio(kept_well, kept), _mean_ratio(kept_well, source & wanted)),
-            _mean_ratio(deleted - wanted, deleted),
-            f_measure(share(added_well, len(added)), share(added_well, len(wanted.keys() - source.keys()))),
+            f_measure(share(sum(keeping), len(kept)), share(sum(recalled), len(wanted) - len(to_add))),
+            share(sum(deleting), len(deleting)),
+            f_measure(share(added_well, len(added)), share(added_well, len(to_add))),
         ]
     return 100 * fmean(parts)
-
-
-def _mean_ratio(part: Counter[Gram], whole: Counter[Gram]) -> float:
-    return share(sum(count / whole[gram] for gram, count in part.items()), len(whole))
 
 
 def document_frequencies(documents: Iterable[Iterable[str]]) -> dict[str, Any]:
@@ -47,9 +68,9 @@ def document_frequencies(documents: Iterable[Iterable[str]]) -> dict[str, Any]:
 
 def fit_cider(rows: Sequence[Row]) -> dict[str, Any]:
     return document_frequencies(
-        [" ".join(gram) for text in row.references for n in ORDERS for gram in ngrams(words(text), n)]
-        for row in rows
-        if row.references
+        [" ".join(gram) for text in references for n in ORDERS for gram in ngrams(words(text), n)]
+        for references in {tuple(row.references) for row in rows}
+        if references
     )
 
 
@@ -62,20 +83,23 @@ def cider(row: Row, statistics: Mapping[str, Any]) -> float | Score:
     if statistics["documents"] < 2:
         return Score(None, reason="CIDEr needs at least two rows with different references to weigh n-grams")
 
-    def vector(text: str, n: int) -> dict[Gram, float]:
+    documents, frequencies = statistics["documents"], statistics["frequencies"]
+    rare = math.log(documents)
+
+    def vector(found: Gram, n: int) -> dict[Gram, float]:
         return {
-            gram: count * math.log(statistics["documents"] / statistics["frequencies"].get(" ".join(gram), 1))
-            for gram, count in ngram_counts(words(text), n).items()
+            gram: count * (math.log(documents / seen) if (seen := frequencies.get(" ".join(gram))) else rare)
+            for gram, count in ngram_counts(found, n).items()
         }
 
-    similarities = []
+    said, similarities = words(row.output), []
     for n in ORDERS:
-        output = vector(row.output, n)
-        for text in row.references:
-            reference = vector(text, n)
-            dot = sum(min(output.get(gram, 0), weight) * weight for gram, weight in reference.items())
+        output = vector(said, n)
+        for wanted in map(words, row.references):
+            reference = vector(wanted, n)
+            dot = sum([min(output[gram], weight) * weight for gram, weight in reference.items() if gram in output])
             cosine = share(dot, math.hypot(*output.values()) * math.hypot(*reference.values()))
-            similarities.append(min(1.0, cosine) * math.exp(-((len(words(row.output)) - len(words(text))) ** 2) / 72))
+            similarities.append(min(1.0, cosine) * math.exp(-((len(said) - len(wanted)) ** 2) / 72))
     return 10 * fmean(similarities)
 
 
@@ -84,17 +108,23 @@ def pseudo_parent(row: Row) -> float:
     table, output = set(words(row.input)), words(row.output)
     table_recall = max(share(len(table.intersection(output)), len(table)), _SMOOTHING)
 
-    def entailed(gram: Gram) -> float:
-        return sum(word in table for word in gram) / len(gram)
+    def table_words(gram: Gram) -> int:
+        return len(gram) if table.issuperset(gram) else sum(word in table for word in gram)
+
+    def entailed(found: Gram, n: int) -> int:
+        """The words of the table in all the n-grams of `found`. Divided by n, it is how many of them are entailed."""
+        marks = list(map(table.__contains__, found))
+        return sum(sum(marks[start : start + ngram_total(found, n)]) for start in range(n))
 
     def against(reference: Gram) -> float:
         precisions, recalls = [], []
         for n in ORDERS:
-            given, wanted = ngram_counts(output, n), ngram_counts(reference, n)
-            both = given & wanted
-            supported = both.total() + sum(count * entailed(gram) for gram, count in (given - both).items())
-            precisions.append(max(share(supported, given.total()), _SMOOTHING))
-            found, needed = (sum(count * entailed(gram) for gram, count in side.items()) for side in (both, wanted))
+            both = shared_ngrams(output, reference, n)
+            matched = sum(both.values())
+            found = sum([count * table_words(gram) for gram, count in both.items()])
+            supported = matched + (entailed(output, n) - found) / n
+            precisions.append(max(share(supported, ngram_total(output, n)), _SMOOTHING))
+            needed = entailed(reference, n)
             recalls.append(max(found / needed if needed else 1.0, _SMOOTHING))
         return f_measure(geometric_mean(precisions), math.sqrt(geometric_mean(recalls) * table_recall))
 
@@ -112,12 +142,17 @@ def self_bleu(row: Row) -> float:
     parts = tuple(spread(sentences(row.output), 12))  # the cost grows with the square of the count
     if len(parts) < 2:
         return 0.0
-    return fmean(bleu(Row(output=part, references=parts[:i] + parts[i + 1 :])) for i, part in enumerate(parts))
+    return fmean(sentence_bleu(part, parts[:i] + parts[i + 1 :]) for i, part in enumerate(parts))
 
 
 def fkgl(row: Row) -> float | Score:
     found = words(row.output)
     if 2 * sum(word[0].isascii() for word in found) <= len(found):
         return Score(None, reason="the reading grade is defined for English text")
-    syllables = sum(max(1, len(re.findall("[aeiouy]+", word)) - bool(_SILENT_ENDING.search(word))) for word in found)
+    syllables = sum(map(_syllables, found))
     return 0.39 * len(found) / len(sentences(row.output)) + 11.8 * syllables / len(found) - 15.59
+
+
+@lru_cache(maxsize=20_000)
+def _syllables(word: str) -> int:
+    return max(1, len(re.findall("[aeiouy]+", word)) - bool(_SILENT_ENDING.search(word)))

@@ -1,6 +1,7 @@
 """How an output was put together from its source."""
 
 import math
+from functools import lru_cache
 from statistics import fmean
 
 from rapidfuzz.distance import Levenshtein
@@ -11,6 +12,7 @@ from steelyard.metric_bank.text import ngrams, numbers, sentences, share, spread
 _MOST_SENTENCES, _MOST_WORDS = 40, 1000
 
 
+@lru_cache(maxsize=64)  # three metrics ask for the same
 def _copied_shares(output: str, source: str) -> list[tuple[float, float]]:
     """For each sentence, the share of its word pairs that one sentence of the source holds, and that any does."""
     sources = [set(ngrams(words(sentence), 2)) for sentence in sentences(source)]

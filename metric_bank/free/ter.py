@@ -8,6 +8,7 @@ they are the same whenever the best alignment stays inside it. For the rare one 
 import math
 from collections.abc import Iterator
 from functools import cache
+from itertools import chain
 
 from rapidfuzz.distance.Levenshtein import distance
 from sacrebleu.metrics.lib_ter import BeamEditDistance, trace_to_alignment
@@ -21,11 +22,9 @@ _REVERSED = str.maketrans("id", "di")
 
 
 def ter(row: Row) -> float:
-    codes: dict[str, str] = {}
-    output, *references = (
-        "".join(codes.setdefault(word, chr(len(codes))) for word in spaced(text).lower().split())
-        for text in (row.output, *row.references)
-    )
+    texts = [spaced(text).lower().split() for text in (row.output, *row.references)]
+    codes = {word: chr(number) for number, word in enumerate(dict.fromkeys(chain(*texts)))}
+    output, *references = ("".join(map(codes.__getitem__, text)) for text in texts)
     edits = min(_edits(output, reference) for reference in references)
     length = sum(map(len, references)) / len(references)
     return 100 * (edits / length if length else float(edits > 0))
@@ -78,15 +77,16 @@ def _shifts(output: str, reference: str, steps: str) -> Iterator[tuple[tuple[int
     """Each way to move a misplaced run of words next to its match, with its rank among equally good ones."""
     partner, wrong_in_reference, wrong_in_output = trace_to_alignment(steps.translate(_REVERSED))
     partner[-1] = -1
+    length = len(output)
     places: dict[str, list[int]] = {}
     for j, word in enumerate(reference):
         places.setdefault(word, []).append(j)
     for i, word in enumerate(output):
         for j in places.get(word, ()):
-            if abs(i - j) > _FARTHEST_SHIFT:
+            if partner[j] == i or abs(i - j) > _FARTHEST_SHIFT:
                 continue
-            for size in range(1, min(_LONGEST_SHIFT, len(output) - i, len(reference) - j) + 1):
-                if output[i + size - 1] != reference[j + size - 1] or i <= partner[j] < i + size:
+            for size in range(1, _LONGEST_SHIFT + 1):
+                if i + size > length or output[i : i + size] != reference[j : j + size] or i < partner[j] < i + size:
                     break
                 if 1 in wrong_in_output[i : i + size] and 1 in wrong_in_reference[j : j + size]:
                     rest = output[:i] + output[i + size :]
