@@ -1,5 +1,6 @@
 """What the scripts share: the scripted provider, `steelyard` in a process of its own, and splits by group."""
 
+import argparse
 import json
 import os
 import random
@@ -31,15 +32,31 @@ class Finished:
     peak_mb: float
 
 
+def command_line(description: str | None) -> argparse.ArgumentParser:
+    """A script's parser. From here on, Steelyard's errors end the script with one line, as they end a command."""
+
+    def report(kind: type[BaseException], error: BaseException, trace: Any) -> None:
+        if hasattr(error, "exit_code"):  # the reference package's environment has no SteelyardError to import
+            print(f"Error: {error}", file=sys.stderr)
+        else:
+            sys.__excepthook__(kind, error, trace)
+
+    sys.excepthook = report
+    return argparse.ArgumentParser(description=description, formatter_class=argparse.RawDescriptionHelpFormatter)
+
+
 def without_keys(**variables: object) -> dict[str, str]:
     """This environment for a process that talks only to loopback."""
     kept = {name: value for name, value in os.environ.items() if not name.endswith("_API_KEY")}
     return kept | {name: str(value) for name, value in variables.items()}
 
 
-def steelyard(home: Path, *arguments: object) -> Finished:
-    """Run a command with its store and caches in `home`. A failure is the result's `error`."""
-    command = [str(Path(sys.executable).with_name("steelyard")), *map(str, arguments), "--json"]
+def steelyard(home: Path, *arguments: object, python: str | Path = sys.executable) -> Finished:
+    """Run a command with its store and caches in `home`. A failure is the result's `error`.
+
+    `python` is that of another installation, to run its command instead.
+    """
+    command = [str(Path(python).with_name("steelyard")), *map(str, arguments), "--json"]
     started = time.monotonic()
     with subprocess.Popen(command, stdout=subprocess.PIPE, env=without_keys(STEELYARD_HOME=home)) as process:
         assert process.stdout

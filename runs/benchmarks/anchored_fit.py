@@ -6,7 +6,6 @@ FOLDER has NAME.jsonl, and judged/NAME.jsonl with each row's `scores`, among the
 copies made worse on purpose. The candidates are those scores and the bank's model-free metrics. No model is called.
 """
 
-import argparse
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -15,7 +14,7 @@ import pandas as pd
 
 import steelyard
 
-from runs.harness import Record, read_rows, split_by_group
+from runs.harness import Record, command_line, read_rows, split_by_group
 
 
 def somers_d(scores: np.ndarray, labels: np.ndarray) -> float:
@@ -49,7 +48,7 @@ def splits(folder: Path, name: str, seeds: range) -> Iterator[Record]:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser = command_line(__doc__)
     parser.add_argument("folder", type=Path)
     parser.add_argument("sets", nargs="+")
     parser.add_argument("--splits", type=int, default=30)

@@ -5,7 +5,6 @@
 Each pair is a run that passed τ-bench's verifier and one of the same task that failed. No model is called.
 """
 
-import argparse
 import random
 from collections import defaultdict
 from itertools import product
@@ -13,9 +12,9 @@ from pathlib import Path
 
 import steelyard
 
-from runs.harness import OUT, read_rows
+from runs.harness import OUT, command_line, read_rows
 
-parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+parser = command_line(__doc__)
 parser.add_argument("runs", type=Path)
 parser.add_argument("--shuffles", type=int, default=100)
 args = parser.parse_args()

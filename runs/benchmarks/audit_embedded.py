@@ -6,32 +6,29 @@
 Replies are stored, so a rerun resumes.
 """
 
-import argparse
-import json
 import random
 from pathlib import Path
 
 import steelyard
 
-OUT = Path(__file__).parents[1] / "out" / "audit_embedded"
+from runs.harness import OUT, command_line, read_rows, write_rows
+
 BILLIONS = {"flan-t5-base": 0.25, "flan-t5-small": 0.08}
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser = command_line(__doc__)
     parser.add_argument("kind", choices=["pairs", "logs"])
     parser.add_argument("data", type=Path)
     parser.add_argument("--count", type=int, required=True)
     parser.add_argument("--task", required=True)
     args = parser.parse_args()
-    out = OUT / args.data.stem
+    out = OUT / "audit_embedded" / args.data.stem
     out.mkdir(parents=True, exist_ok=True)
     pairs = out / "pairs.jsonl"
     pairs.unlink(missing_ok=True)
     if args.kind == "pairs":
-        records = [json.loads(line) for line in args.data.read_bytes().splitlines()]
-        sample = random.Random(0).sample(records, args.count)
-        pairs.write_text("".join(json.dumps(record) + "\n" for record in sample), encoding="utf-8")
+        write_rows(pairs, random.Random(0).sample(read_rows(args.data), args.count))
     else:
         steelyard.synthesize(pairs, from_logs=args.data, limit=args.count)
     judges = {name: f"local/google/{name}" for name in BILLIONS} | {"length": "length"}

@@ -19,11 +19,10 @@ from typing import Any
 
 from steelyard import bank
 
-RUNS = Path(__file__).parent
-TASKS, FRESH_TASKS = (
-    [json.loads(line) for line in (RUNS / name).read_text("utf-8").splitlines()]
-    for name in ("bank_retrieval_tasks.jsonl", "bank_retrieval_fresh_tasks.jsonl")
-)
+from runs.harness import OUT, read_rows
+
+TASKS = read_rows(Path(__file__).with_name("bank_retrieval_tasks.jsonl"))
+FRESH_TASKS = read_rows(Path(__file__).with_name("bank_retrieval_fresh_tasks.jsonl"))
 CARDS = bank.cards()
 
 
@@ -70,6 +69,6 @@ if __name__ == "__main__":
             "ColBERT, descriptions": recall_at_10(bank.relevance, [f"{c.name}: {c.description}" for c in CARDS]),
             "BM25, whole cards": recall_at_10(bm25, whole),
         }
-    (RUNS / "out").mkdir(exist_ok=True)
-    (RUNS / "out" / "bank_retrieval.json").write_text(json.dumps(result, indent=2))
+    OUT.mkdir(exist_ok=True)
+    (OUT / "bank_retrieval.json").write_text(json.dumps(result, indent=2))
     print(json.dumps(result, indent=2))

@@ -6,7 +6,6 @@ Each draw takes one of the six human ratings, 15 judges of one LM and 15 metrics
 The first judge is the anchor, and is a weak one. No model is called. The paper's recipe is fitted on the same draws.
 """
 
-import argparse
 import json
 
 import numpy as np
@@ -15,6 +14,8 @@ from scipy.stats import kendalltau
 from tqdm import trange
 
 import steelyard
+
+from runs.harness import command_line
 
 
 def one_draw(table: pd.DataFrame, draw: int, labels: int, sampling: str) -> dict[str, object]:
@@ -55,7 +56,7 @@ def one_draw(table: pd.DataFrame, draw: int, labels: int, sampling: str) -> dict
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser = command_line(__doc__)
     parser.add_argument("table")
     parser.add_argument("--draws", type=int, default=200)
     parser.add_argument("--labels", type=int, default=80)

@@ -3,7 +3,6 @@
 python -m runs.benchmarks.check_first FOLDER roscoe_gsm8k tau_airline_gpt4o --lm MODEL [--versions 1 2]
 """
 
-import argparse
 from pathlib import Path
 
 from scipy.stats import somersd
@@ -11,8 +10,9 @@ from scipy.stats import somersd
 from steelyard import Judge
 
 from runs.benchmarks import taught_judge
+from runs.harness import command_line
 
-parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+parser = command_line(__doc__)
 parser.add_argument("folder", type=Path)
 parser.add_argument("sets", nargs="+")
 parser.add_argument("--versions", type=int, nargs="+", default=[1, 2])

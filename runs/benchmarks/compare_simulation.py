@@ -8,7 +8,6 @@ for each of 200 inputs drawn with replacement. It picks an input's output at ran
 until its mean label is half a standard deviation lower.
 """
 
-import argparse
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -20,7 +19,7 @@ from scipy.stats import kendalltau, spearmanr
 
 import steelyard
 
-from runs.harness import Record, read_rows, split_by_group
+from runs.harness import Record, command_line, read_rows, split_by_group
 
 ROWS, LABELLED, DROP, FAILING = 200, 30, 0.5, 0.02
 Figures = Iterator[tuple[str, float]]
@@ -97,7 +96,7 @@ def show(title: str, figures: list[tuple[str, float]]) -> None:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser = command_line(__doc__)
     parser.add_argument("rated", type=Path)
     parser.add_argument("task", type=Path)
     parser.add_argument("--scores", type=Path)

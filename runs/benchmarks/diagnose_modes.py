@@ -5,13 +5,12 @@
 Each reply gets one fault and a low score. A mode counts as a fault's if most of its quoted examples have that fault.
 """
 
-import argparse
 import random
 from collections import Counter
 
 import steelyard
 
-from runs.harness import SAMPLE, SAMPLE_TASK, read_rows
+from runs.harness import SAMPLE, SAMPLE_TASK, command_line, read_rows
 
 FAULTS = {
     "cut off": (16, lambda reply: reply[: len(reply) // 2]),
@@ -20,7 +19,7 @@ FAULTS = {
     "shouts": (4, str.upper),
 }
 
-parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+parser = command_line(__doc__)
 parser.add_argument("model")
 parser.add_argument("--api-base")
 args = parser.parse_args()

@@ -3,15 +3,14 @@
 python -m runs.benchmarks.diagnose_speed [--rows 100000]
 """
 
-import argparse
 import random
 from datetime import datetime, timedelta
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from runs.harness import SAMPLE, SAMPLE_TASK, read_rows, steelyard, write_rows
+from runs.harness import SAMPLE, SAMPLE_TASK, command_line, read_rows, steelyard, write_rows
 
-parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+parser = command_line(__doc__)
 parser.add_argument("--rows", type=int, default=100_000)
 count, rng = parser.parse_args().rows, random.Random(0)
 

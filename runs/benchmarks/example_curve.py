@@ -3,7 +3,6 @@
 python -m runs.benchmarks.example_curve FOLDER simpeval --examples 0 12 80 --lm MODEL
 """
 
-import argparse
 import random
 from pathlib import Path
 
@@ -13,12 +12,13 @@ from scipy.stats import kendalltau
 from steelyard import Judge, load
 
 from runs.benchmarks import taught_judge
+from runs.harness import command_line
 
 SCALES = {"simpeval": (0, 100), "roscoe_gsm8k": (1, 5), "house_rule": (1, 5)}
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser = command_line(__doc__)
     parser.add_argument("folder", type=Path)
     parser.add_argument("set", choices=SCALES)
     parser.add_argument("--examples", type=int, nargs="+", default=[0, 12, 80])

@@ -5,7 +5,6 @@
 FOLDER holds the upstream file, or receives it. With no --lm, only the entailment model runs.
 """
 
-import argparse
 import random
 from pathlib import Path
 
@@ -16,9 +15,10 @@ import steelyard
 from steelyard import bank
 
 from runs.datasets import SETS
+from runs.harness import command_line
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser = command_line(__doc__)
     parser.add_argument("folder", type=Path)
     parser.add_argument("--lm")
     parser.add_argument("--api-base")

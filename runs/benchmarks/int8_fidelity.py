@@ -3,7 +3,6 @@
 python -m runs.benchmarks.int8_fidelity DATA [--model google/flan-t5-large] [--rows 20]
 """
 
-import argparse
 import subprocess
 import sys
 import tempfile
@@ -17,7 +16,7 @@ from transformers import AutoModelForSeq2SeqLM, AutoTokenizer
 
 from runs import harness
 
-parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+parser = harness.command_line(__doc__)
 parser.add_argument("data", type=Path, help="a JSONL file with input and output")
 parser.add_argument("--model", default="google/flan-t5-large")
 parser.add_argument("--rows", type=int, default=20)

@@ -5,7 +5,6 @@
 FOLDER holds the upstream files, or receives them. Run it on an idle machine, with the models already downloaded.
 """
 
-import argparse
 import json
 import tempfile
 from pathlib import Path
@@ -13,7 +12,7 @@ from pathlib import Path
 from scipy.stats import kendalltau
 
 from runs.datasets import SETS, Record
-from runs.harness import Finished, read_rows, split_by_group, steelyard, succeeded, write_rows
+from runs.harness import Finished, command_line, read_rows, split_by_group, steelyard, succeeded, write_rows
 
 LABELS, MOST_UNSEEN = 80, 220
 
@@ -34,7 +33,7 @@ def measure(home: Path, folder: Path, name: str) -> Record:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser = command_line(__doc__)
     parser.add_argument("folder", type=Path)
     parser.add_argument("names", nargs="*")
     args = parser.parse_args()

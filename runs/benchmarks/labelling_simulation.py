@@ -6,7 +6,6 @@ A metric of the model-free bank metrics starts from 20 labels, and gets 40 more 
 in the diverse order, or mixed as `steelyard label --choose` mixes them. The figure is τ on the other half.
 """
 
-import argparse
 from pathlib import Path
 
 import numpy as np
@@ -16,6 +15,7 @@ from scipy.stats import kendalltau
 from steelyard import bank, diverse_order, fit, mixed_order
 
 from runs.datasets import SETS
+from runs.harness import command_line
 
 FIRST, MORE = 20, 40
 
@@ -43,7 +43,7 @@ def gains(
     }
 
 
-parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+parser = command_line(__doc__)
 parser.add_argument("folder", type=Path)
 parser.add_argument("--splits", type=int, default=30)
 args = parser.parse_args()

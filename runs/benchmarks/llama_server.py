@@ -6,7 +6,6 @@ Exchanges, store and metric go to runs/out/llama_server/NAME/, so running it aga
 plumbing, not quality.
 """
 
-import argparse
 import json
 import os
 import subprocess
@@ -94,7 +93,7 @@ def server_totals(exchanges: list[Record]) -> Record:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser = harness.command_line(__doc__)
     parser.add_argument("model", type=Path)
     parser.add_argument("--server", default="llama-server")
     parser.add_argument("--rows", type=int, default=12)

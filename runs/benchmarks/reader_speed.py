@@ -3,20 +3,15 @@
 python -m runs.benchmarks.reader_speed [--rows N] [--formats csv jsonl ...]
 """
 
-import argparse
 import csv
 import json
-import os
-import subprocess
-import sys
 import tempfile
-import time
 from collections.abc import Iterator
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import Any
 
-OUT = Path(__file__).parents[1] / "out" / "reader_speed.json"
+from runs.harness import OUT, command_line, steelyard, succeeded
 
 
 def records(count: int) -> Iterator[dict[str, Any]]:
@@ -40,22 +35,13 @@ def write(path: Path, count: int) -> None:
 
 
 def measure(path: Path) -> dict[str, Any]:
-    command = [sys.executable, "-c", "from steelyard.cli import main; main()", "inspect", str(path), "--json"]
-    started = time.perf_counter()
-    process = subprocess.Popen(command, stdout=subprocess.PIPE)
-    assert process.stdout is not None
-    summary = json.load(process.stdout)
-    usage = os.wait4(process.pid, 0)[2]
-    return {
-        "rows": summary["rows"],
-        "seconds": round(time.perf_counter() - started, 1),
-        "cpu_seconds": round(usage.ru_utime + usage.ru_stime, 1),
-        "peak_mb": usage.ru_maxrss // (2**20 if sys.platform == "darwin" else 2**10),
-    }
+    run = succeeded(steelyard(path.parent, "inspect", path))
+    times = {"seconds": round(run.seconds, 1), "cpu_seconds": round(run.cpu_seconds, 1)}
+    return {"rows": run.result["rows"], **times, "peak_mb": round(run.peak_mb)}
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = command_line(__doc__)
     parser.add_argument("--rows", type=int, default=1_000_000)
     parser.add_argument(
         "--formats", nargs="+", choices=["csv", "jsonl", "parquet"], default=["csv", "jsonl", "parquet"]
@@ -69,8 +55,8 @@ def main() -> None:
                 pool.submit(write, path, arguments.rows).result()
             results[suffix] = measure(path)
         print(suffix, results[suffix], flush=True)
-    OUT.parent.mkdir(exist_ok=True)
-    OUT.write_text(json.dumps(results, indent=2) + "\n")
+    OUT.mkdir(exist_ok=True)
+    (OUT / "reader_speed.json").write_text(json.dumps(results, indent=2) + "\n")
 
 
 if __name__ == "__main__":

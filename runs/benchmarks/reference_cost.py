@@ -9,7 +9,6 @@ Calls and tokens are the provider's own counts. Neither side runs a robustness c
 1, a cached one as 0.1 and a completion token as 4.
 """
 
-import argparse
 import hashlib
 import json
 import os
@@ -86,7 +85,7 @@ def shares(mine: Record, theirs: Record) -> Record:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser = harness.command_line(__doc__)
     parser.add_argument("data", type=Path)
     parser.add_argument("task", type=Path)
     parser.add_argument("--reference", type=Path, metavar="PYTHON")

@@ -5,7 +5,6 @@
 It uses 80 rows of SimpEval, and by default the scripted provider.
 """
 
-import argparse
 import random
 from contextlib import nullcontext
 from pathlib import Path
@@ -15,7 +14,7 @@ import steelyard
 from runs import harness
 from runs.datasets import SETS
 
-parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+parser = harness.command_line(__doc__)
 parser.add_argument("folder", type=Path)
 parser.add_argument("--runs", type=int, default=50)
 parser.add_argument("--lm", default=harness.SCRIPTED)

@@ -26,7 +26,7 @@ import steelyard
 from steelyard import bank
 
 from runs.datasets import PAPER_SETS, SETS, Record
-from runs.harness import OUT, read_rows, split_by_group
+from runs.harness import OUT, command_line, read_rows, split_by_group
 from runs.papers import benchmark_baselines as baselines
 
 RESULTS = OUT / "benchmark"
@@ -128,7 +128,7 @@ def summarise(results: pd.DataFrame) -> None:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser = command_line(__doc__)
     parser.add_argument("folder", type=Path)
     parser.add_argument("sets", nargs="*", default=list(SETS), help=", ".join(SETS | PAPER_SETS))
     parser.add_argument("--lm")

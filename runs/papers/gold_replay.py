@@ -5,13 +5,14 @@
 With --idle the agent does nothing instead, which shows how often the verifier passes an episode for free.
 """
 
-import argparse
 import json
 from pathlib import Path
 
 import steelyard
 
-parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+from runs.harness import command_line
+
+parser = command_line(__doc__)
 parser.add_argument("domains", nargs="*", default=["airline", "retail", "telecom", "banking_knowledge"])
 parser.add_argument("--idle", action="store_true")
 args = parser.parse_args()

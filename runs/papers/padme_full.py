@@ -5,7 +5,6 @@
 Needs steelyard[tau-banking]. It measures time, memory and resuming. The yield is scripted, and says nothing of a model.
 """
 
-import argparse
 import json
 import os
 import shutil
@@ -18,7 +17,7 @@ from collections import Counter
 from contextlib import closing
 from pathlib import Path
 
-from runs.harness import OUT, ROOT, SCRIPTED, Finished, read_rows, served, without_keys
+from runs.harness import OUT, SCRIPTED, Finished, command_line, read_rows, scripted_provider, served, without_keys
 
 FOLDER = OUT / "padme_full"
 DOMAINS = ("airline", "retail", "telecom", "banking_knowledge")
@@ -42,24 +41,19 @@ def leg(arguments: list[str], seconds: float) -> Finished:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser = command_line(__doc__)
     parser.add_argument("--kill-every", type=float, default=240.0)
     parser.add_argument("--limit", type=int, default=1000, help="tasks from each domain")
     args = parser.parse_args()
     shutil.rmtree(FOLDER, ignore_errors=True)
     FOLDER.mkdir(parents=True)
-    provider = [sys.executable, ROOT / "tests" / "provider.py", "--port", "0"]
-    with subprocess.Popen(provider, stdout=subprocess.PIPE) as server:
-        try:
-            url = server.stdout.readline().decode().strip()
-            arguments = [f"--domain={domain}" for domain in DOMAINS] + [f"--limit={args.limit}", f"--out={PAIRS}"]
-            arguments += [f"--lm={SCRIPTED}", f"--api-base={url}", "--price=0.15,0.60"]
-            legs = [leg(arguments, args.kill_every / 4)]  # so that even a fast machine is killed once
-            while not legs[-1].result:
-                legs.append(leg(arguments, args.kill_every))
-            calls = served(url)["calls"]
-        finally:
-            server.terminate()
+    with scripted_provider(0) as url:
+        arguments = [f"--domain={domain}" for domain in DOMAINS] + [f"--limit={args.limit}", f"--out={PAIRS}"]
+        arguments += [f"--lm={SCRIPTED}", f"--api-base={url}", "--price=0.15,0.60"]
+        legs = [leg(arguments, args.kill_every / 4)]  # so that even a fast machine is killed once
+        while not legs[-1].result:
+            legs.append(leg(arguments, args.kill_every))
+        calls = served(url)["calls"]
     with closing(sqlite3.connect(FOLDER / "store.sqlite")) as store:
         (stored,) = store.execute("SELECT count(*) FROM replies").fetchone()
     pairs = read_rows(PAIRS)

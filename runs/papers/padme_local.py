@@ -3,15 +3,14 @@
 python -m runs.papers.padme_local [MODEL] [--steering-lm MODEL] [--steps N] [--seed N]
 """
 
-import argparse
 import time
 from pathlib import Path
 
 import steelyard
 
-from runs.harness import OUT, read_rows
+from runs.harness import OUT, command_line, read_rows
 
-parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+parser = command_line(__doc__)
 parser.add_argument("model", nargs="?", default="local/HuggingFaceTB/SmolLM2-1.7B-Instruct")
 parser.add_argument("--steering-lm")
 parser.add_argument("--steps", type=int, default=4)

@@ -6,7 +6,6 @@ It needs steelyard[tau]. The seed picks four tasks of each domain that need few 
 The reader is a model, so the agreement is model-labelled. Running it again resumes it.
 """
 
-import argparse
 import random
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -48,7 +47,7 @@ def blind_vote(draw: dict, reader: dspy.LM) -> dict:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser = harness.command_line(__doc__)
     for name in ("lm", "reader"):
         parser.add_argument(f"--{name}", required=True)
     for name in ("agent-lm", "filter-lm", "judge"):

@@ -9,7 +9,6 @@ paper used its own agent's. The cap applies to learning and to each seed. Runnin
     steelyard optimize --domain airline --rollouts 2000 --lm MODEL --dry-run
 """
 
-import argparse
 from collections import defaultdict
 from pathlib import Path
 
@@ -18,12 +17,12 @@ import numpy as np
 import steelyard
 
 from runs.datasets import SETS
-from runs.harness import OUT
+from runs.harness import OUT, command_line
 
 REWARDS = ("learned", "verifier", "verifier-feedback")
 TRAINING_TASKS = 25
 
-parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+parser = command_line(__doc__)
 parser.add_argument("folder", type=Path)
 parser.add_argument("--lm", required=True)
 parser.add_argument("--max-cost", type=float, required=True)
