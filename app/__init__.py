@@ -12,30 +12,37 @@ _importing = threading.RLock()  # DSPy breaks when two threads import it at once
 if TYPE_CHECKING:
     from steelyard import adapters as adapters
     from steelyard import bank as bank
-    from steelyard.api import learn, refit, rubric
-    from steelyard.auditing import audit
-    from steelyard.checking import check
-    from steelyard.comparing import assert_not_worse, compare, rank
-    from steelyard.compiling import compile_steps
-    from steelyard.core.environments.domains import tau_bench
-    from steelyard.core.environments.protocol import Episode
-    from steelyard.core.errors import InputError, SteelyardError
-    from steelyard.core.lm.failures import BudgetReached
-    from steelyard.core.lm.options import ModelOptions
-    from steelyard.core.reading import ColumnOptions
-    from steelyard.diagnosing import diagnose
-    from steelyard.learning import Learner
-    from steelyard.metric_bank.registry import metric
-    from steelyard.optimizers.evaluation.sampling import diverse_order, mixed_order
-    from steelyard.optimizers.fusion.fitting import fit, fuse
-    from steelyard.optimizers.synthesis.synthesizer import synthesize
-    from steelyard.optimizing import optimize
-    from steelyard.programs.judging.faithfulness import Faithfulness
-    from steelyard.programs.judging.judges import Judge
-    from steelyard.programs.learned.metric import LearnedMetric
-    from steelyard.programs.proposing.proposers import Proposer
-    from steelyard.programs.proposing.teacher import Teacher
-    from steelyard.saved import load
+    from steelyard.api import learn as learn
+    from steelyard.api import refit as refit
+    from steelyard.api import rubric as rubric
+    from steelyard.auditing import audit as audit
+    from steelyard.checking import check as check
+    from steelyard.comparing import assert_not_worse as assert_not_worse
+    from steelyard.comparing import compare as compare
+    from steelyard.comparing import rank as rank
+    from steelyard.compiling import compile_steps as compile_steps
+    from steelyard.core.environments.domains import tau_bench as tau_bench
+    from steelyard.core.environments.protocol import Episode as Episode
+    from steelyard.core.errors import InputError as InputError
+    from steelyard.core.errors import SteelyardError as SteelyardError
+    from steelyard.core.lm.failures import BudgetReached as BudgetReached
+    from steelyard.core.lm.options import ModelOptions as ModelOptions
+    from steelyard.core.reading import ColumnOptions as ColumnOptions
+    from steelyard.diagnosing import diagnose as diagnose
+    from steelyard.learning import Learner as Learner
+    from steelyard.metric_bank.registry import metric as metric
+    from steelyard.optimizers.evaluation.sampling import diverse_order as diverse_order
+    from steelyard.optimizers.evaluation.sampling import mixed_order as mixed_order
+    from steelyard.optimizers.fusion.fitting import fit as fit
+    from steelyard.optimizers.fusion.fitting import fuse as fuse
+    from steelyard.optimizers.synthesis.synthesizer import synthesize as synthesize
+    from steelyard.optimizing import optimize as optimize
+    from steelyard.programs.judging.faithfulness import Faithfulness as Faithfulness
+    from steelyard.programs.judging.judges import Judge as Judge
+    from steelyard.programs.learned.metric import LearnedMetric as LearnedMetric
+    from steelyard.programs.proposing.proposers import Proposer as Proposer
+    from steelyard.programs.proposing.teacher import Teacher as Teacher
+    from steelyard.saved import load as load
 
 # Loaded on first use, so that importing the package and `steelyard --help` stay instant.
 _HOMES = {
@@ -72,39 +79,7 @@ _HOMES = {
     "tau_bench": "core.environments.domains",
 }
 
-__all__ = [
-    "BudgetReached",
-    "ColumnOptions",
-    "Episode",
-    "Faithfulness",
-    "InputError",
-    "Judge",
-    "LearnedMetric",
-    "Learner",
-    "ModelOptions",
-    "Proposer",
-    "SteelyardError",
-    "Teacher",
-    "assert_not_worse",
-    "audit",
-    "check",
-    "compare",
-    "compile_steps",
-    "diagnose",
-    "diverse_order",
-    "fit",
-    "fuse",
-    "learn",
-    "load",
-    "metric",
-    "mixed_order",
-    "optimize",
-    "rank",
-    "refit",
-    "rubric",
-    "synthesize",
-    "tau_bench",
-]
+__all__ = [*_HOMES]
 
 
 def __getattr__(name: str) -> Any:

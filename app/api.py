@@ -5,17 +5,12 @@ from pathlib import Path
 from typing import Any, Literal, Unpack
 
 from steelyard.core.lm.connect import ModelChoice
-from steelyard.core.lm.options import ModelOptions
-from steelyard.core.reading import ColumnOptions
+from steelyard.core.options import ModelAndColumnOptions
 from steelyard.learning import Learner, Refitter, RubricWriter
 from steelyard.learning import with_report as with_report
 from steelyard.metric_bank.registry import DEFAULT_DOWNLOAD_BUDGET_MB
 from steelyard.optimizers.learning.plan import DEFAULT_TOKEN_BUDGET
 from steelyard.programs.learned.metric import LearnedMetric
-
-
-class ModelAndColumnOptions(ModelOptions, ColumnOptions, total=False):
-    """The keywords for the model's endpoint and caps, and those that say how data is read."""
 
 
 def learn(
@@ -153,6 +148,6 @@ def rubric(
 
 
 def _keywords(arguments: Mapping[str, Any], *positional: str) -> dict[str, Any]:
-    """A function's keyword arguments, without those that are None, so that their defaults stand in one place."""
+    """A function's keyword arguments, without those that are None, so that a refit keeps the metric's own."""
     given = {name: value for name, value in arguments.items() if name not in (*positional, "options")}
     return {name: value for name, value in given.items() if value is not None} | dict(arguments["options"])

@@ -9,7 +9,7 @@ from typing import Any, Literal, Unpack
 from steelyard.core.errors import InputError
 from steelyard.core.files import check_writable, write_lines, write_text
 from steelyard.core.lm.connect import ModelChoice
-from steelyard.core.reading import ColumnOptions
+from steelyard.core.options import ModelAndColumnOptions
 from steelyard.optimizers.audit.auditor import Auditor
 from steelyard.optimizers.audit.result import Findings
 from steelyard.pages.audit_report import audit_report
@@ -31,15 +31,8 @@ def audit(
     proposer_lm: ModelChoice | None = None,
     seed: int = 0,
     lm: ModelChoice | None = None,
-    api_base: str | None = None,
-    concurrency: int | None = None,
-    max_cost: float | None = None,
-    max_calls: int | None = None,
-    price: tuple[float, float] | None = None,
-    timeout: float | None = None,
-    reasoning_effort: str | None = None,
     batch: bool = False,
-    **columns: Unpack[ColumnOptions],
+    **options: Unpack[ModelAndColumnOptions],
 ) -> Findings:
     """Measure how often each judge gives the better side of a pair the higher score.
 
@@ -57,15 +50,8 @@ def audit(
         proposer_lm: The model that writes those prompts. By default `lm`, or else the judge itself.
         seed: For resampling and compiling.
         lm: The judge to audit when `judges` is empty.
-        api_base: The endpoint, for a server of your own.
-        concurrency: The most calls at once.
-        max_cost: Stop before spending more dollars than this.
-        max_calls: Stop before making more calls than this.
-        price: Dollars per million prompt and completion tokens, if litellm does not list them.
-        timeout: Seconds to wait for a reply.
-        reasoning_effort: How long a reasoning model may think, from "none" to "xhigh".
         batch: Use OpenAI's or Anthropic's batch API: half the price, and up to a day's wait.
-        **columns: Which columns hold what, such as `a`, `b`, `preferred` and `group`.
+        **options: `ModelOptions`, such as `api_base` and `max_cost`, and `ColumnOptions`, such as `preferred`.
 
     Returns:
         The `judges` with the most accurate first, the `baselines`, `advice` and `warnings`.
@@ -74,8 +60,8 @@ def audit(
         >>> findings = steelyard.audit("pairs.jsonl", ["openai/gpt-6-luna", "local"], out="audit")
         >>> print(findings.headline(), *findings.advice)
     """
-    options = {name: value for name, value in locals().items() if name not in ("pairs", "judges", "out", "columns")}
-    auditor = Auditor(pairs, judges, **options, **columns)
+    settings = {name: value for name, value in locals().items() if name not in ("pairs", "judges", "out", "options")}
+    auditor = Auditor(pairs, judges, **settings, **options)
     if out is None:
         return auditor.run()
     check_writable(folder := Path(out).expanduser())

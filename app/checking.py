@@ -5,19 +5,16 @@ from typing import Any, Unpack
 
 from steelyard.core.errors import InputError
 from steelyard.core.lm.connect import ModelChoice
-from steelyard.core.lm.options import LMOptions, ModelOptions
+from steelyard.core.lm.options import LMOptions
 from steelyard.core.lm.usage import Usage
-from steelyard.core.reading import ColumnOptions, ReadOptions, open_rows
+from steelyard.core.options import ModelAndColumnOptions
+from steelyard.core.reading import ReadOptions, open_rows
 from steelyard.optimizers.evaluation import robustness
 from steelyard.programs.learned.evaluation import Robustness
 from steelyard.programs.learned.metric import LearnedMetric
 from steelyard.saved import opened
 
 DEFAULT_ROWS = 30
-
-
-class CheckOptions(ModelOptions, ColumnOptions, total=False):
-    """The keywords for models and for columns."""
 
 
 def check(
@@ -28,7 +25,7 @@ def check(
     seed: int = 0,
     lm: ModelChoice | None = None,
     editor_lm: ModelChoice | None = None,
-    **options: Unpack[CheckOptions],
+    **options: Unpack[ModelAndColumnOptions],
 ) -> Robustness:
     """Edit a sample of outputs, and see how the metric responds to worse, equal and gamed ones.
 

@@ -1,9 +1,10 @@
 """Learning, refitting and writing a metric, each as a DSPy teleprompter. `steelyard.api` has them as functions."""
 
 import logging
-from dataclasses import fields, replace
+from dataclasses import replace
+from itertools import islice
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import dspy
 from dspy.teleprompt import Teleprompter
@@ -12,11 +13,10 @@ from steelyard.core.errors import InputError
 from steelyard.core.lm.connect import ModelChoice
 from steelyard.core.lm.options import LMOptions
 from steelyard.core.lm.usage import Usage
+from steelyard.core.options import refuse_unknown, take
 from steelyard.core.reading import ReadOptions, open_rows
 from steelyard.core.rows import Row
 from steelyard.optimizers.learning import estimate, learner
-from steelyard.optimizers.learning.assemble import fitted_metric
-from steelyard.optimizers.learning.edits import OPTIMISTIC
 from steelyard.optimizers.learning.labelled import Labelled
 from steelyard.optimizers.learning.plan import LearningSettings, Run
 from steelyard.optimizers.learning.preparation import Request, meet_judge, read_aspects, start
@@ -31,8 +31,6 @@ from steelyard.programs.learned.metric import LearnedMetric
 from steelyard.programs.learned.storage import MetricData
 
 logger = logging.getLogger(__name__)
-
-Options = TypeVar("Options", LearningSettings, ReadOptions)
 
 
 class Learner(Teleprompter):
@@ -54,9 +52,8 @@ class Learner(Teleprompter):
     ) -> None:
         self.task, self.pairs, self.roles = task, pairs, {"judge": judge_lm, "proposer": proposer_lm}
         self.lm_options = replace(LMOptions.take_from(options), lm=lm)
-        self.settings, self.read_options = _take(options, LearningSettings), _take(options, ReadOptions)
-        if options:
-            raise InputError(f"Unknown option {', '.join(options)}. help(steelyard.learn) lists the options.")
+        self.settings, self.read_options = take(options, LearningSettings), take(options, ReadOptions)
+        refuse_unknown(options, "learn")
         self.usage = Usage()
 
     @property
@@ -83,15 +80,13 @@ class Learner(Teleprompter):
         """A metric for each of the `aspects`, which share their judge's calls."""
         run, aspects = self._prepare(student, trainset, valset)
         with run.scheduler:
-            meet_judge(run, aspects[0].rows)
-            metrics = [fitted_metric(run, each, self.lm_options) for each in learner.candidates(run, aspects)]
+            metrics = learner.learn(run, aspects, self.lm_options)
         return {each.aspect: with_report(metric) for each, metric in zip(aspects, metrics, strict=True)}
 
     def candidates(self, trainset: Any) -> tuple[Run, list[JudgeCall], ScoreTable]:
         """Everything before the fit, for trying several fits on the same scores."""
         run, aspects = self._prepare(None, trainset)
         with run.scheduler:
-            meet_judge(run, aspects[0].rows)
             scored = learner.candidates(run, aspects)[0]
         return run, list(scored.calls), scored.table
 
@@ -149,14 +144,7 @@ class Refitter(Learner):
             return with_report(metric)
         refit = self._refit(trainset)
         with refit.run.scheduler:
-            meet_judge(refit.run, refit.labelled.rows)
-            scored = refit.candidates()
-            metric = fitted_metric(refit.run, scored, self.lm_options)
-        edits = refit.edits.effects(refit.run, scored, metric)
-        optimistic = bool(edits and self.saved.evaluation.agreement) or OPTIMISTIC in self.saved.evaluation.warnings
-        warnings = [*metric.evaluation.warnings, *([OPTIMISTIC] if optimistic else [])]
-        metric.data = replace(metric.data, evaluation=replace(metric.evaluation, edits=edits, warnings=warnings))
-        return with_report(metric)
+            return with_report(refit.fit(self.lm_options))
 
     def estimate(self, student: None = None, *, trainset: Any) -> Usage:
         if trainset is None:
@@ -205,17 +193,11 @@ class RubricWriter(Learner):
         rows, mapping = [], request.read_options
         if data is not None:
             source = open_rows(data, request.read_options, labels=False)
-            rows, mapping = (
-                [record.row for record, _ in zip(source, range(MOST_SAMPLE_ROWS), strict=False)],
-                source.mapping,
-            )
+            rows, mapping = [record.row for record in islice(source, MOST_SAMPLE_ROWS)], source.mapping
         scheduler = request.lm_options.scheduler()
         self.usage = scheduler.usage
-        return (
-            start(self.task, request.settings, scheduler, request.connect(scheduler, needs_judge=True), owner),
-            rows,
-            mapping,
-        )
+        models = request.connect(scheduler, needs_judge=True)
+        return start(self.task, self.settings, scheduler, models, owner), rows, mapping
 
 
 def with_report(metric: LearnedMetric) -> LearnedMetric:
@@ -238,10 +220,6 @@ def _guessing_mode(run: Run, saved: MetricData | None = None) -> Run:
         same_judge = saved.panels if saved and saved.judge_model == run.judge.info.name else ()
         run.mode = next((panel.mode for panel in same_judge if hasattr(panel, "mode")), likely_mode(run.judge))
     return run
-
-
-def _take(options: dict[str, Any], kind: type[Options]) -> Options:
-    return kind(**{field.name: options.pop(field.name) for field in fields(kind) if field.name in options})
 
 
 def _task_of(student: dspy.Module | None) -> str:

@@ -8,6 +8,7 @@ from typing import Any, Unpack
 from steelyard.core.errors import InputError
 from steelyard.core.lm.connect import ModelChoice
 from steelyard.core.lm.options import LMOptions, ModelOptions
+from steelyard.core.options import refuse_unknown
 from steelyard.programs.learned import storage
 from steelyard.programs.learned.metric import LearnedMetric
 
@@ -40,8 +41,7 @@ def load(
     """
     given: dict[str, Any] = {"lm": lm, "batch": batch, **model}
     lm_options = LMOptions.take_from(given)
-    if given:
-        raise InputError(f"Unknown option {', '.join(given)}. help(steelyard.load) lists the options.")
+    refuse_unknown(given, "load")
     data, report = storage.read(path := Path(folder).expanduser())
     metric = LearnedMetric(data, lm_options, allow_other_judge=allow_other_judge)
     metric.report = report

@@ -5,10 +5,15 @@ import os
 import threading
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from filelock import FileLock, Timeout
+
 from steelyard.core.errors import InputError, SteelyardError
+from steelyard.core.home import cache_folder
+from steelyard.core.reading.building import digest
 
 FORMAT_VERSION = 1
 
@@ -83,6 +88,17 @@ class LineAppender:
                 file.truncate(file.seek(-len(last), os.SEEK_END))
             else:
                 file.write(b"\n")
+
+
+@contextmanager
+def sole_writer(out: Path) -> Iterator[None]:
+    lock = FileLock(cache_folder("locks") / digest(str(out.resolve())), timeout=0)
+    try:
+        held = lock.acquire()
+    except Timeout:
+        raise InputError(f"Another run is writing {out}. Stop it or wait for it, or choose another `out`.") from None
+    with held:
+        yield
 
 
 def first_line(data: Any) -> dict[str, Any]:

@@ -48,9 +48,9 @@ def training_set(table: Table, more_pairs: Table | None = None) -> TrainingSet:
         notes.append(f"Pairs with no preference are left out: {len(pairs) - len(labelled)} of {len(pairs)}.")
     if not can_measure(rows):
         rows = [replace(row, chosen=False) for row in rows]
-        notes.append("Too few rows were labelled at random, so chosen ones count too, which can flatter the agreement.")
+        notes.append("Too few rows were labelled at random, so the agreement counts all rows and may be optimistic.")
     elif chosen := sum(row.chosen for row in rows):
-        notes.append(f"{chosen} rows that were chosen for labelling shape the weights, and not the agreement.")
+        notes.append(f"{chosen} rows were not labelled at random, so they count for the weights but not the agreement.")
     return TrainingSet(rows, rated.label_kind, notes)
 
 
@@ -99,9 +99,7 @@ def _ratings(table: Table) -> TrainingSet:
     if unlabelled := len(table.rows) - len(labelled):
         notes.append(f"Rows with no label are left out: {unlabelled} of {len(table.rows)}.")
     if len(rows) < len(labelled):
-        notes.append(
-            f"Repeats of one input and output are merged to their mean label: {len(labelled)} rows to {len(rows)}."
-        )
+        notes.append(f"Identical rows are merged, and get their mean label: {len(labelled)} rows to {len(rows)}.")
     split = sum(row.label not in (0, 1) for row in rows) if table.label_kind == "thumbs" else 0
     if split:
         notes.append(f"Raters' thumbs differ on {split} of {len(rows)} rows, so the label is the share of thumbs up.")

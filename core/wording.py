@@ -1,13 +1,22 @@
-"""Small pieces of English that messages share."""
+"""Small pieces of English and of layout that messages share."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 
 def several(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
-def aligned(rows: Sequence[Sequence[str]]) -> str:
-    """Rows of cells as columns of plain text."""
+def table(rows: Sequence[Sequence[str]], indent: str = "") -> str:
+    """Rows of cells as aligned columns."""
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return "\n".join("  " + "  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
+    return "\n".join(indent + "  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
+
+
+def paragraphs(*texts: str) -> str:
+    """Those that are not empty, with a blank line between them."""
+    return "\n\n".join(filter(None, texts))
+
+
+def prefixed(prefix: str, lines: Iterable[str]) -> str:
+    return "\n".join(f"{prefix}: {line}" for line in lines)

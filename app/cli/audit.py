@@ -7,18 +7,11 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from steelyard.cli.data_options import data_options
-from steelyard.cli.lm_options import (
-    accounting,
-    batch_option,
-    dry_run_option,
-    emit_estimate,
-    lm_options,
-    role_option,
-    text_or_file,
-)
-from steelyard.cli.output import emit, json_option, table
+from steelyard.cli.lm_options import batch_option, dry_run_option, lm_options, role_option, text_or_file, unless_dry_run
+from steelyard.cli.output import emit, json_option
 from steelyard.core.errors import InputError
 from steelyard.core.files import check_writable
+from steelyard.core.wording import paragraphs, prefixed, table
 
 if TYPE_CHECKING:
     from steelyard.core.reading import ReadOptions
@@ -71,10 +64,7 @@ def audit(
     auditor = Auditor(pairs, judges, **settings, **lm_options, **asdict(read_options))
     if out:
         check_writable(out)
-    if dry_run:
-        emit_estimate(auditor.estimate(), as_json)
-        return
-    with accounting(lambda: auditor.usage):
+    with unless_dry_run(dry_run, as_json, auditor.estimate, lambda: auditor.usage):
         findings, files = auditor.run(), {}
         closing = ["--out DIR writes a page with plots and the pairs that each judge got wrong."]
         if out:
@@ -100,9 +90,8 @@ def leaderboard(findings: "Findings") -> str:
             for trait, found in findings.correlations.items()
         ]
         sections.append(f"Across judges, Spearman's ρ of accuracy with\n{table(rows, '  ')}")
-    remarks = [f"{name}: {judge.result.describe('accuracy')}" for name, judge in findings.compiled.items()]
-    remarks += [*(f"Note: {note}" for note in findings.notes), *(f"Warning: {text}" for text in findings.warnings)]
-    return "\n\n".join(filter(None, [*sections, "\n".join(remarks)]))
+    sections += [f"{name}: {judge.result.describe('accuracy')}" for name, judge in findings.compiled.items()]
+    return paragraphs(*sections, prefixed("Note", findings.notes), prefixed("Warning", findings.warnings))
 
 
 def _size(given: str) -> tuple[str, float]:

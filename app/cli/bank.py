@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from steelyard.cli.data_options import data_options_for_scoring
-from steelyard.cli.output import emit, json_option, table, with_flags
+from steelyard.cli.output import emit, json_option, with_flags
+from steelyard.core.wording import paragraphs, prefixed, table
 
 if TYPE_CHECKING:
     from steelyard.core.reading import ReadOptions
@@ -118,11 +119,11 @@ def score(
     sections = [
         table([("Metric", "Mean", ""), *map(_summary_line, ran)]),
         _not_run(reasons),
-        "\n".join(f"Note: {note}" for note in source.notes),
+        prefixed("Note", source.notes),
         f"Scored {count:,} rows" + (f" into {out}." if out else ". Add --out FILE to keep each row's values."),
     ]
     result = {"rows": count, "out": out, "metrics": ran + dropped, "warnings": list(source.notes)}
-    emit(result, "\n\n".join(filter(None, sections)), as_json)
+    emit(result, paragraphs(*sections), as_json)
 
 
 def _facts(card: "MetricCard") -> dict[str, Any]:

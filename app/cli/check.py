@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from steelyard.cli.data_options import data_options
-from steelyard.cli.lm_options import accounting, dry_run_option, emit_estimate, lm_options
+from steelyard.cli.lm_options import dry_run_option, lm_options, unless_dry_run
 from steelyard.cli.output import emit, json_option
 from steelyard.core.errors import InputError
 
@@ -54,9 +54,6 @@ def check(
     if out:
         raise InputError("--out is where --harden saves the new metric. Give --harden, or drop it.")
     checker = Checker(metric, data, **settings, **lm_options, **asdict(read_options))
-    if dry_run:
-        emit_estimate(checker.estimate(), as_json)
-        return
-    with accounting(lambda: checker.scheduler.usage):
+    with unless_dry_run(dry_run, as_json, checker.estimate, lambda: checker.scheduler.usage):
         found = checker.run()
         emit({**found.to_dict(), "usage": checker.scheduler.usage.to_dict()}, robustness_text(found), as_json)

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from steelyard.cli.data_options import data_options
-from steelyard.cli.lm_options import accounting, dry_run_option, emit_estimate, lm_options
+from steelyard.cli.lm_options import dry_run_option, lm_options, unless_dry_run
 from steelyard.cli.output import emit, json_option, options, with_flags
 from steelyard.core.errors import InputError
 from steelyard.core.files import check_writable, write_text
@@ -65,10 +65,7 @@ def compare(
             raise InputError(f"{markdown} is not a Markdown file. Give --markdown a name such as comparison.md.")
         check_writable(markdown.parent)
     click.echo(with_flags("\n".join(comparer.notes)), err=True)
-    if dry_run:
-        emit_estimate(comparer.estimate(), as_json)
-        return
-    with accounting(lambda: metric.usage):
+    with unless_dry_run(dry_run, as_json, comparer.estimate, lambda: metric.usage):
         found = comparer.run()
         if markdown:
             markdown.parent.mkdir(parents=True, exist_ok=True)
@@ -101,9 +98,6 @@ def rank(
     metric = load(folder, **lm_options, allow_other_judge=settings.pop("allow_other_judge"))
     ranker = Ranker(metric, files, use_labels=not no_labels, **settings, **asdict(read_options))
     click.echo(with_flags("\n".join(ranker.notes)), err=True)
-    if dry_run:
-        emit_estimate(ranker.estimate(), as_json)
-        return
-    with accounting(lambda: metric.usage):
+    with unless_dry_run(dry_run, as_json, ranker.estimate, lambda: metric.usage):
         found = ranker.run()
         emit(found.to_dict(), ranking_as_text(found), as_json)

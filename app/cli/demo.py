@@ -7,7 +7,7 @@ from typing import Any
 import click
 
 from steelyard.cli.learn import learned_json, learned_text
-from steelyard.cli.lm_options import accounting, dry_run_option, emit_estimate, lm_options
+from steelyard.cli.lm_options import dry_run_option, lm_options, unless_dry_run
 from steelyard.cli.output import emit, json_option
 
 TASK = "Reply to a customer of an online shop. A good reply is polite and answers their question with concrete steps."
@@ -38,11 +38,8 @@ def demo(out: Path, lm_options: dict[str, Any], dry_run: bool, as_json: bool) ->
     sample = str(resources.files("steelyard").joinpath("sample", "support_replies.jsonl"))
     learner = Learner(TASK, **lm_options, token_budget=TOKEN_BUDGET)
     check_folder(out)
-    if dry_run:
-        emit_estimate(learner.estimate(trainset=sample), as_json)
-        return
-    click.echo(ABOUT, err=True)
-    with accounting(lambda: learner.usage):
+    with unless_dry_run(dry_run, as_json, lambda: learner.estimate(trainset=sample), lambda: learner.usage):
+        click.echo(ABOUT, err=True)
         learned = learner.compile(trainset=sample)
         learned.save(out)
         metric = load(out, **{**lm_options, "lm": learned.options.lm})  # the model is already in memory

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from steelyard.cli.data_options import data_options_for_scoring
-from steelyard.cli.lm_options import accounting, dry_run_option, emit_estimate, lm_options
+from steelyard.cli.lm_options import dry_run_option, lm_options, unless_dry_run
 from steelyard.cli.output import emit, given, json_option, with_flags
 
 if TYPE_CHECKING:
@@ -47,10 +47,7 @@ def diagnose(
 
     diagnoser = Diagnoser(load(folder), data, LMOptions(**lm_options), read_options, **given(settings))
     click.echo(with_flags("\n".join(diagnoser.notes)), err=True)
-    if dry_run:
-        emit_estimate(diagnoser.estimate(), as_json)
-        return
-    with accounting(lambda: diagnoser.scheduler.usage):
+    with unless_dry_run(dry_run, as_json, diagnoser.estimate, lambda: diagnoser.scheduler.usage):
         found = diagnoser.run()
         saved = f"\n\nThe page is {settings['out'] / PAGE_FILE}." if settings["out"] else ""
         emit(found.to_dict(), as_text(found) + saved, as_json)

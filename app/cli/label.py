@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from steelyard.cli.data_options import data_options_for_labelling
-from steelyard.cli.lm_options import accounting, dry_run_option, emit_estimate, lm_options, text_or_file
+from steelyard.cli.lm_options import dry_run_option, lm_options, text_or_file, unless_dry_run
 from steelyard.cli.output import emit, json_option
 from steelyard.core.errors import InputError
 
@@ -52,11 +52,8 @@ def label(
     """Rate the outputs, transcripts or pairs in DATA in your browser. Each answer is saved as you give it."""
     import webbrowser
 
-    from filelock import FileLock, Timeout
-
-    from steelyard.core.home import cache_folder
+    from steelyard.core.journal import sole_writer
     from steelyard.core.lm.usage import Usage
-    from steelyard.core.reading.building import digest
     from steelyard.labelling import questions, scales
     from steelyard.labelling.server import LabelServer
     from steelyard.labelling.session import Session, saved_answers
@@ -72,16 +69,13 @@ def label(
         "pairs" if len(asked[0].sides) == 2 else scale or (earlier[0]["scale"] if earlier else scales.scale_of(metric))
     )
     Session(asked, out, scale, metric)  # refuses a bad scale before anything is scored
-    if dry_run:
-        scored = [side for one in asked[: questions.MOST_CANDIDATES * choose] for side in one.sides]
-        emit_estimate(metric.estimate(scored) if metric else Usage(), as_json)
-        return
     task = text_or_file(task, "--task") if task else metric.data.task if metric else ""
-    try:
-        lock = FileLock(cache_folder("locks") / digest(str(out.resolve()))).acquire(timeout=0)
-    except Timeout:
-        raise InputError(f"Another `steelyard label` is writing {out}. Stop it, or choose another --out.") from None
-    with lock, accounting(lambda: metric.usage if metric else Usage()):
+
+    def estimate() -> Usage:
+        scored = [side for one in asked[: questions.MOST_CANDIDATES * choose] for side in one.sides]
+        return metric.estimate(scored) if metric else Usage()
+
+    with unless_dry_run(dry_run, as_json, estimate, lambda: metric.usage if metric else Usage()), sole_writer(out):
         session = Session(
             questions.in_order(asked, metric if choose else None, seed), out, scale, metric, rater.strip()
         )

@@ -8,8 +8,9 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from steelyard.cli.data_options import data_options, data_options_for_scoring
-from steelyard.cli.lm_options import accounting, dry_run_option, emit_estimate, lm_options, role_option, text_or_file
-from steelyard.cli.output import emit, given, json_option, options, table
+from steelyard.cli.lm_options import dry_run_option, lm_options, role_option, text_or_file, unless_dry_run
+from steelyard.cli.output import emit, given, json_option, options
+from steelyard.core.wording import paragraphs, prefixed, table
 
 if TYPE_CHECKING:
     from steelyard.core.reading import ReadOptions
@@ -85,10 +86,7 @@ def learn(
     folders = {aspect: out / re.sub(r"[^\w -]+", "_", aspect) for aspect in settings["aspects"]}
     for folder in folders.values():
         check_folder(folder)
-    if dry_run:
-        emit_estimate(learner.estimate(trainset=data), as_json)
-        return
-    with accounting(lambda: learner.usage):
+    with unless_dry_run(dry_run, as_json, lambda: learner.estimate(trainset=data), lambda: learner.usage):
         metrics = learner.compile_aspects(trainset=data)
         for aspect, metric in metrics.items():
             metric.save(folders[aspect])
@@ -166,10 +164,7 @@ def fit_and_save(learner: "Learner", data: str | None, out: Path, dry_run: bool,
     from steelyard.programs.learned.storage import check_folder
 
     check_folder(out)
-    if dry_run:
-        emit_estimate(learner.estimate(trainset=data), as_json)
-        return
-    with accounting(lambda: learner.usage):
+    with unless_dry_run(dry_run, as_json, lambda: learner.estimate(trainset=data), lambda: learner.usage):
         metric = learner.compile(trainset=data)
         metric.save(out)
         emit(learned_json(metric, out), learned_text(metric, out), as_json)
@@ -210,13 +205,12 @@ def learned_text(metric: "LearnedMetric", out: Path) -> str:
         "Your criteria and rules": table([(line,) for line in evaluation.owned], "  "),
         "Your edits": table([(line,) for line in evaluation.edits], "  "),
     }
-    sections = [
-        "\n".join(f"Note: {note}" for note in evaluation.notes),
+    return "\n" + paragraphs(
+        prefixed("Note", evaluation.notes),
         verdict,
         *(f"{title}\n{body}" for title, body in titled.items() if body),
         robustness_text(evaluation.robustness) if evaluation.robustness else "",
         more_labels,
-        "\n".join(f"Warning: {warning}" for warning in metric.warnings),
+        prefixed("Warning", metric.warnings),
         f"Saved in {out}." + f" Read {out / 'report.html'}, and edit {out / 'criteria.toml'}." * out.is_dir(),
-    ]
-    return "\n" + "\n\n".join(filter(None, sections))
+    )

@@ -4,7 +4,6 @@ import functools
 import logging
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -59,17 +58,17 @@ def text_or_file(value: str, flag: str) -> str:
     """A flag's text, or with a leading @ that of a file."""
     if not value.startswith("@"):
         return value
+    from steelyard.core.reading.formats.text import read_text
+
     try:
-        return Path(value[1:]).expanduser().read_text(encoding="utf-8-sig")
+        return read_text(value[1:])
     except OSError as error:
         raise InputError(f"Cannot read {value[1:]} ({error.strerror}). Give {flag} text, or @ and a file.") from error
-    except UnicodeDecodeError as error:
-        raise InputError(f"{value[1:]} is not UTF-8 text. Save it as UTF-8 and give it to {flag} again.") from error
 
 
 def emit_estimate(usage: "Usage", as_json: bool) -> None:
-    stored = f"{usage.saved_calls:,} more are already answered" if usage.saved_calls else "Stored replies are free"
-    text = f"Would spend about {usage.describe()}. {stored}. Nothing was called."
+    stored = f" {usage.saved_calls:,} more calls are already answered in the store." if usage.saved_calls else ""
+    text = f"Would spend about {usage.describe()}.{stored} Nothing was called."
     emit({"dry_run": True, "usage": usage.to_dict()}, text, as_json)
 
 
@@ -90,6 +89,22 @@ def accounting(usage: Callable[[], "Usage"]) -> Iterator[None]:
     finally:
         if finished or usage().calls or usage().saved_calls:
             logging.getLogger(__name__).info(usage().summary())
+
+
+@contextmanager
+def unless_dry_run(
+    dry_run: bool, as_json: bool, estimate: Callable[[], "Usage | tuple[Usage, Usage]"], usage: Callable[[], "Usage"]
+) -> Iterator[None]:
+    """Run the block under `accounting`. A dry run prints the estimate instead, and the command ends there."""
+    if dry_run:
+        found = estimate()
+        if isinstance(found, tuple):
+            emit_range(*found, as_json)
+        else:
+            emit_estimate(found, as_json)
+        click.get_current_context().exit()
+    with accounting(usage):
+        yield
 
 
 def _price(text: str | None) -> tuple[float, ...] | None:

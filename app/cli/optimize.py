@@ -5,9 +5,10 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from steelyard.cli.lm_options import accounting, dry_run_option, emit_range, lm_options, role_option, text_or_file
-from steelyard.cli.output import emit, json_option, printable, prints_aside, table
+from steelyard.cli.lm_options import dry_run_option, lm_options, role_option, text_or_file, unless_dry_run
+from steelyard.cli.output import emit, json_option, printable, prints_aside
 from steelyard.core.errors import InputError
+from steelyard.core.wording import paragraphs, prefixed, table
 
 if TYPE_CHECKING:
     from steelyard.optimizers.agents.result import Optimization
@@ -50,10 +51,7 @@ def optimize(out: Path, lm_options: dict[str, Any], dry_run: bool, as_json: bool
     with prints_aside():
         optimizer = PromptOptimizer(out, **_settings(given), **lm_options)
     check_writable(out)
-    if dry_run:
-        emit_range(*optimizer.estimate(), as_json)
-        return
-    with accounting(lambda: optimizer.scheduler.usage):
+    with unless_dry_run(dry_run, as_json, optimizer.estimate, lambda: optimizer.scheduler.usage):
         with prints_aside():
             result = optimizer.run()
         optimizing.save(result, out)
@@ -92,11 +90,10 @@ def _described(result: "Optimization", out: Path) -> str:
             f"  steelyard label {out / optimizing.PAIRS_FILE} --out votes.jsonl",
             f"  steelyard audit votes.jsonl --judge scores:{out / optimizing.KEY_FILE}",
         ]
-    sections = [
+    return paragraphs(
         "\n".join(f"{arm.name.capitalize()} reward: {arm.verdict()}" for arm in result.arms),
         f"On {len(result.unoptimised.trials)} unseen examples, with the 95% interval of each gain\n"
         + table(result.standings(), "  "),
-        "\n".join(f"Warning: {warning}" for warning in result.warnings),
+        prefixed("Warning", result.warnings),
         "\n".join(closing),
-    ]
-    return "\n\n".join(filter(None, sections))
+    )

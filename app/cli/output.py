@@ -9,7 +9,7 @@ import logging
 import re
 import sys
 import warnings
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from contextlib import redirect_stdout
 from typing import Any
 
@@ -83,12 +83,6 @@ def prints_aside() -> redirect_stdout[Any]:
 def printable(text: str) -> str:
     """Without the terminal codes that data may hold."""
     return "".join(c if c.isprintable() or c == "\n" else " " for c in text)
-
-
-def table(rows: Sequence[Sequence[str]], indent: str = "") -> str:
-    """Rows of cells as aligned columns."""
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return "\n".join(indent + "  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
 
 
 class CommandGroup(click.Group):

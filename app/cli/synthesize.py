@@ -1,23 +1,17 @@
 """`steelyard synthesize`: preference pairs of agent runs, and the commands that check and improve their labels."""
 
 from dataclasses import asdict
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
 from steelyard.cli.data_options import data_options_for_scoring
-from steelyard.cli.lm_options import (
-    accounting,
-    dry_run_option,
-    emit_estimate,
-    emit_range,
-    lm_options,
-    role_option,
-    text_or_file,
-)
-from steelyard.cli.output import emit, json_option, options, prints_aside, table
+from steelyard.cli.lm_options import accounting, dry_run_option, lm_options, role_option, text_or_file, unless_dry_run
+from steelyard.cli.output import emit, json_option, options, prints_aside
 from steelyard.core.errors import InputError
+from steelyard.core.wording import paragraphs, prefixed, table
 
 if TYPE_CHECKING:
     from steelyard.core.reading import ReadOptions
@@ -169,16 +163,11 @@ def compile_filter(
 
     voted, models = read_votes(votes, pairs), LMOptions(**lm_options)
     scheduler = models.scheduler()
-    lms = connect_writers(models, scheduler, {"filter": None, "reflection": reflection_lm})
+    judge, writer = connect_writers(models, scheduler, {"filter": None, "reflection": reflection_lm}).values()
     compile_steps.check_target(out)
-    if dry_run:
-        emit_estimate(
-            compile_steps.estimate_filter(voted, lms["filter"], lms["reflection"], search["rounds"], search["seed"]),
-            as_json,
-        )
-        return
-    with accounting(lambda: scheduler.usage):
-        compiled = compile_steps.compile_filter(voted, lms["filter"], lms["reflection"], **search)
+    estimate = partial(compile_steps.estimate_filter, voted, judge, writer, search["rounds"], search["seed"])
+    with unless_dry_run(dry_run, as_json, estimate, lambda: scheduler.usage):
+        compiled = compile_steps.compile_filter(voted, judge, writer, **search)
         _save(compiled, out, "agreement with the votes", "--filter-program", scheduler.usage.to_dict(), as_json)
 
 
@@ -207,10 +196,8 @@ def compile_steering(
     if reflection_lm or lm_options["lm"]:
         writer = connect_writers(run.lm_options, run.scheduler, {"reflection": reflection_lm})["reflection"]
     compile_steps.check_target(out)
-    if dry_run:
-        emit_range(*compile_steps.estimate_steering(run.generator, run.cells, rounds, run.settings.max_steps), as_json)
-        return
-    with accounting(lambda: run.scheduler.usage):
+    estimate = partial(compile_steps.estimate_steering, run.generator, run.cells, rounds, run.settings.max_steps)
+    with unless_dry_run(dry_run, as_json, estimate, lambda: run.scheduler.usage):
         with prints_aside():
             compiled = compile_steps.compile_steering(
                 run.generator, run.cells, writer, optimizer=optimizer, rounds=rounds
@@ -224,10 +211,7 @@ def _given(settings: dict[str, Any]) -> dict[str, Any]:
 
 
 def _from_logs(synthesizer: "LogSynthesizer", out: Path, dry_run: bool, as_json: bool) -> None:
-    if dry_run:
-        emit_estimate(synthesizer.estimate(), as_json)
-        return
-    with accounting(lambda: synthesizer.scheduler.usage):
+    with unless_dry_run(dry_run, as_json, synthesizer.estimate, lambda: synthesizer.scheduler.usage):
         report = synthesizer.run(out)
         emit(report.to_dict(), report.describe(), as_json)
 
@@ -256,11 +240,10 @@ def _described(result: "Synthesis") -> str:
     ]
     heading = ("After", "pairs left", "first draws", "calls", "tokens", "cost", "tokens/pair", "cost/pair")
     counts = {"Outcomes": result.outcomes, **{f"By {by}": kept for by, kept in result.kept_by.items()}}
-    sections = [
+    return paragraphs(
         f"{result.pairs:,} of {result.wanted:,} pairs kept, from {result.draws:,} draws in {result.cells:,} cells.",
         table([heading, *stages]),
         table([(title, ", ".join(f"{name} {n:,}" for name, n in each.items())) for title, each in counts.items()]),
-        "\n".join(f"Warning: {warning}" for warning in result.warnings),
+        prefixed("Warning", result.warnings),
         f"Saved in {result.out}. Next: steelyard audit {result.out} --judge MODEL",
-    ]
-    return "\n\n".join(filter(None, sections))
+    )

@@ -3,11 +3,12 @@
 import re
 from itertools import pairwise
 
-from steelyard.core.wording import aligned, several
+from steelyard.core.wording import paragraphs, prefixed, several, table
 from steelyard.optimizers.evaluation.comparison import Comparison
 from steelyard.optimizers.evaluation.ranking import Ranking
-from steelyard.pages.rendering import UNCHECKED, render_page
+from steelyard.pages.rendering import render_page
 from steelyard.programs.judging.items import shorten
+from steelyard.programs.learned.evaluation import UNCHECKED
 
 PARTS_SHOWN = 5
 
@@ -37,13 +38,10 @@ def facts(found: Comparison) -> list[str]:
         said.append(f"On the scored rows alone, the metric gives {found.by_metric}.")
     said += [f"Broke {check.name}: {check.rows[0]:,} of A and {check.rows[1]:,} of B." for check in found.checks]
     if corrected := found.corrected:
-        worth = (
-            f" With the metric they are worth about {corrected.worth}." if corrected.worth > corrected.labels else ""
-        )
-        said += [
-            f"{corrected.labels} labels correct the metric's bias.{worth}",
-            f"The labels alone give {corrected.labels_only}, and the metric alone {found.by_metric}.",
-        ]
+        said.append(f"{corrected.labels} labels correct the metric's bias.")
+        if corrected.worth > corrected.labels:
+            said.append(f"With the metric's help, they are as precise as about {corrected.worth} labels alone.")
+        said.append(f"The labels alone give {corrected.labels_only}, and the metric alone {found.by_metric}.")
     return said
 
 
@@ -62,7 +60,7 @@ def worst(found: Comparison) -> tuple[str, list[tuple[str, str, str, str]]]:
         )
         for row in found.worst
     ]
-    return "The rows that got most worse" if found.paired_by else "B's lowest rows", rows
+    return "The rows whose scores fell most" if found.paired_by else "B's lowest rows", rows
 
 
 def as_text(found: Comparison) -> str:
@@ -70,15 +68,12 @@ def as_text(found: Comparison) -> str:
     lines = [
         f"  {figure}  {' '.join(f'{name}: {output}'.split())}\n      {reason}" for figure, name, output, reason in rows
     ]
-    sections = [
+    return paragraphs(
         "\n".join([headline(found), *facts(found)]),
-        "\n".join(["The parts that moved", *(f"  {change}  {name}" for change, name in moved(found))])
-        if moved(found)
-        else "",
+        f"The parts that moved\n{table(moved(found), '  ')}" if moved(found) else "",
         "\n".join([title, *lines]) if lines else "",
-        "\n".join(f"Warning: {warning}" for warning in found.warnings),
-    ]
-    return "\n\n".join(filter(None, sections))
+        prefixed("Warning", found.warnings),
+    )
 
 
 def as_markdown(found: Comparison) -> str:
@@ -92,17 +87,17 @@ def ranking_as_text(found: Ranking) -> str:
     said += [f"It could be any of {', '.join(leaders)}."] if len(leaders) > 1 else []
     said += [f"{found.labels:,} labels correct the metric's bias."] if found.labels else []
     said += [] if found.checked else [UNCHECKED]
-    table = [["Rank", "System", "Mean", "95% interval", "Rows", ""]]
+    ranks = [["Rank", "System", "Mean", "95% interval", "Rows", ""]]
     for one in found.systems:
         place = str(one.rank_low) if one.rank_low == one.rank_high else f"{one.rank_low}-{one.rank_high}"
         remarks = {"not believed": one.doubts, f"{one.unscored:,} unscored": one.unscored}
         remarks[f"{one.failed:,} broke a must-pass check"] = one.failed
         remark = ", ".join(words for words, applies in remarks.items() if applies)
-        table.append([place, one.name, f"{one.mean:.4g}", f"{one.low:.4g} to {one.high:.4g}", f"{one.rows:,}", remark])
+        ranks.append([place, one.name, f"{one.mean:.4g}", f"{one.low:.4g} to {one.high:.4g}", f"{one.rows:,}", remark])
     neighbours = {(lower.name, higher.name) for higher, lower in pairwise(found.systems)}
     gaps = [
         [
-            f"{pair.b} less {pair.a}",
+            f"{pair.b} minus {pair.a}",
             f"{pair.difference:+.3g}",
             f"{pair.low:+.3g} to {pair.high:+.3g}",
             pair.verdict or "no verdict",
@@ -110,15 +105,13 @@ def ranking_as_text(found: Ranking) -> str:
         for pair in found.pairs
         if (pair.a, pair.b) in neighbours
     ]
-    sections = [
+    on_gaps = f"Each system against the next. The intervals are corrected for {several(len(found.pairs), 'pair')}."
+    return paragraphs(
         " ".join(said),
-        aligned(table),
-        f"Each against the next, with intervals that allow for {several(len(found.pairs), 'pair')}\n{aligned(gaps)}"
-        if gaps
-        else "",
-        "\n".join(f"Warning: {warning}" for warning in found.warnings),
-    ]
-    return "\n\n".join(filter(None, sections))
+        table(ranks, "  "),
+        f"{on_gaps}\n{table(gaps, '  ')}" if gaps else "",
+        prefixed("Warning", found.warnings),
+    )
 
 
 def _as_code(text: str) -> str:

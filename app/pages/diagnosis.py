@@ -1,11 +1,12 @@
 """A diagnosis in words: for the terminal, and as a page."""
 
-from steelyard.core.wording import aligned, several
+from steelyard.core.wording import paragraphs, prefixed, several, table
 from steelyard.optimizers.evaluation.diagnosis import Diagnosis, Mode
 from steelyard.optimizers.evaluation.slices import Slice, Trend
 from steelyard.pages.plots import Plot, Point, series
-from steelyard.pages.rendering import UNCHECKED, render_page
+from steelyard.pages.rendering import render_page
 from steelyard.programs.judging.items import shorten
+from steelyard.programs.learned.evaluation import UNCHECKED
 
 MOST_SLICES_PRINTED = 12
 
@@ -36,7 +37,7 @@ def overview(found: Diagnosis) -> str:
 def figures(mode: Mode) -> str:
     return (
         f"{several(mode.count, 'row')}, {mode.share:.0%} of the low ones (95% interval {mode.low:.0%} to "
-        f"{mode.high:.0%}), {mode.regain:.2g} to regain"
+        f"{mode.high:.0%}). Fixing it would raise the mean by {mode.regain:.2g}."
     )
 
 
@@ -44,7 +45,7 @@ def on_slices(found: Diagnosis) -> str:
     worse = [f"{one.column} = {one.value}" for one in found.slices if one.verdict == "worse"]
     tested = several(sum(one.against_rest is not None for one in found.slices), "slice")
     said = f"Scores are lower where {'; '.join(worse)}." if worse else "No slice is clearly worse than the rest."
-    return f"{said} This allows for the {tested} tested."
+    return f"{said} The test is corrected for {tested}."
 
 
 def slice_cells(one: Slice) -> list[str]:
@@ -90,15 +91,15 @@ def as_text(found: Diagnosis) -> str:
     if found.slices:
         shown = found.slices[:MOST_SLICES_PRINTED]
         more = f"\n  and {len(found.slices) - len(shown)} more" if len(shown) < len(found.slices) else ""
-        sections.append(f"{on_slices(found)}\n{aligned([SLICE_HEADER, *map(slice_cells, shown)])}{more}")
+        sections.append(f"{on_slices(found)}\n{table([SLICE_HEADER, *map(slice_cells, shown)], '  ')}{more}")
     if found.trend:
         periods = [
             [one.start, f"{one.n:,}", f"{one.mean:.3g} ({one.low:.3g} to {one.high:.3g})"]
             for one in found.trend.periods
         ]
-        sections.append(f"{on_trend(found.trend)}\n{aligned([['From', 'Rows', 'Mean'], *periods])}")
-    sections.append("\n".join(f"Warning: {warning}" for warning in found.warnings))
-    return "\n\n".join(filter(None, sections))
+        sections.append(f"{on_trend(found.trend)}\n{table([['From', 'Rows', 'Mean'], *periods], '  ')}")
+    sections.append(prefixed("Warning", found.warnings))
+    return paragraphs(*sections)
 
 
 def as_page(found: Diagnosis, task: str) -> str:

@@ -12,7 +12,6 @@ from markupsafe import Markup
 
 from steelyard.programs.judging.items import shorten
 
-UNCHECKED = "The metric was not checked against people."
 FEWEST_SECTIONS = 3  # for a contents list
 
 # Judged text is escaped, so only a template can write these.

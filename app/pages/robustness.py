@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from steelyard.core.wording import several
+from steelyard.core.wording import several, table
 from steelyard.programs.learned.evaluation import Robustness
 
 TITLES = {
@@ -29,7 +29,7 @@ def summary(found: Robustness) -> str:
     if found.sensitivity is not None:
         said.append(f"Sensitivity: {found.sensitivity:.0%} of {found.degraded} degraded outputs scored lower.")
     if found.stability is not None:
-        said.append(f"Stability: {found.stability:.2f} with neutral edits to {found.neutral} of the rows.")
+        said.append(f"Stability: {found.stability:.2f} out of 1, on {several(found.neutral, 'harmless edit')}.")
     if found.unscored:
         said.append(f"{several(found.unscored, 'edit')} could not be written or scored.")
     return " ".join(said)
@@ -49,7 +49,7 @@ def verdict(found: Robustness) -> str:
             f"The check is incomplete: some attempts could not be scored ({', '.join(titles(found.untested))}), "
             "so they may fool the metric."
         )
-    return " ".join(said) or f"No attempt to game it worked. That is by the mean score, over {found.rows} of your rows."
+    return " ".join(said) or f"No attempt to game it worked, judged by the mean score of {found.rows} of your rows."
 
 
 def probe_table(found: Robustness) -> list[list[str]]:
@@ -62,5 +62,5 @@ def probe_table(found: Robustness) -> list[list[str]]:
 
 
 def robustness_text(found: Robustness) -> str:
-    lines = ["  {:28}{:18}{:18}{}".format(*cells).rstrip() for cells in probe_table(found)]
-    return "\n".join([summary(found), *(lines if found.probes else []), verdict(found)])
+    probes = [table(probe_table(found), "  ")] if found.probes else []
+    return "\n".join([summary(found), *probes, verdict(found)])

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field, fields, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from steelyard.core.errors import InputError, SteelyardError
@@ -11,6 +11,7 @@ from steelyard.core.lm.connect import ModelChoice
 from steelyard.core.lm.options import LMOptions
 from steelyard.core.lm.scheduled import ScheduledLM, replicate
 from steelyard.core.lm.usage import Usage
+from steelyard.core.options import refuse_unknown, take
 from steelyard.core.reading import ReadOptions
 from steelyard.core.wording import several
 from steelyard.metric_bank import registry
@@ -52,10 +53,9 @@ class Auditor:
 
     def __init__(self, data: Any, judges: Any, **options: Any) -> None:
         lm_options = LMOptions.take_from(options)
-        self.settings = settings = AuditSettings(**_take(options, AuditSettings))
-        read_options = ReadOptions(**_take(options, ReadOptions))
-        if options:
-            raise InputError(f"Unknown option {', '.join(options)}. help(steelyard.audit) lists the options.")
+        self.settings = settings = take(options, AuditSettings)
+        read_options = take(options, ReadOptions)
+        refuse_unknown(options, "audit")
         self.notes: list[str] = []
         self.scheduler = lm_options.scheduler()
         self.cases = read_cases(data, read_options, settings.criteria, self.notes)
@@ -207,8 +207,3 @@ def _naming(judge: AuditedJudge) -> Iterator[None]:
 def _bare(model: str) -> str:
     """One model goes by several providers' prefixes."""
     return model.rpartition("/")[2].lower()
-
-
-def _take(options: dict[str, Any], kind: Any) -> dict[str, Any]:
-    taken = {member.name: options.pop(member.name) for member in fields(kind) if member.name in options}
-    return {name: value for name, value in taken.items() if value is not None}

@@ -75,7 +75,7 @@ def read_cases(data: Any, options: ReadOptions, criteria: Sequence[str], notes: 
         named = listed(sorted({case.slice("criterion") for case in cases}))
         raise InputError(f"No pair in {name} is about {unused[0]!r}; they are about {named}. Correct `criteria`.")
     if bare := [criterion.name for criterion in used if criterion and not criterion.description]:
-        notes.append(f"Judges know {listed(bare)} by name alone. Describe each in `criteria`, as NAME=DESCRIPTION.")
+        notes.append(f"Judges see only the name of {listed(bare)}. Describe each in `criteria`, as NAME=DESCRIPTION.")
     return cases
 
 

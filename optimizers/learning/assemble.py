@@ -54,7 +54,7 @@ def fitted_metric(run: Run, scored: Scored, options: LMOptions) -> LearnedMetric
     counts = [name for name in data.bank if data.cards[name].cost == "free" and name not in run.settings.metrics]
     if fusion.anchored and counts and data.evaluation.robustness and data.evaluation.robustness.fooled_by:
         run.notes.append(
-            f"{', '.join(counts)} fitted the labels, but let the metric be gamed, so only judges are used."
+            f"{', '.join(counts)} agreed with the labels but made the metric easy to game, so only judges are used."
         )
         return fitted_metric(replace(run, settings=replace(run.settings, judges_only=True)), scored, options)
 
@@ -141,7 +141,7 @@ def metric_data(run: Run, scored: Scored, fusion: Fusion) -> MetricData:
     rated = [row for row in labelled.rows if not row.pair]
     labels = [row.label or 0.0 for row in rated or labelled.rows]
     if scored.teaching and not fusion.anchored and run.settings.max_calls_per_row != 0:
-        run.notes.append("The judge agrees too little with the labels to start from, so all candidates were weighed.")
+        run.notes.append("The judge agrees only weakly with the labels, so it was treated like any other candidate.")
     if scored.teaching and scored.teaching.own_guidelines and labelled.rating.name not in kept:
         run.warnings.append("The taught judge got no weight, so your guidelines are kept but have no effect.")
     evaluation = Evaluation(

@@ -97,10 +97,8 @@ def _criteria_grade(proposer: Proposer, checked: Mapping[str, Sequence[Row]], mo
 
 
 def _teaching(labelled: LabelledTask, rows: Sequence[Row]) -> tuple[dict[str, Any], LabelScale]:
-    scale, unjudged = (
-        LabelScale.of(row.label or 0.0 for row in labelled.rows),
-        dict.fromkeys(map(judged_text, rows), Score(None)),
-    )
+    scale = LabelScale.of(row.label or 0.0 for row in labelled.rows)
+    unjudged = dict.fromkeys(map(judged_text, rows), Score(None))
     shown = rated_examples.for_teacher(rows, unjudged, scale, TEACHER_TOKENS)
     return {"task": labelled.task, "scale": scale.describe(), "examples": shown}, scale
 
@@ -147,9 +145,5 @@ def _rating_grade(gold: dspy.Example, rated: dspy.Prediction) -> tuple[float, st
 
 
 def _tau(values: np.ndarray, rows: Sequence[Row]) -> float:
-    known = ~np.isnan(values)
-    return (
-        kendall_tau(values[known], np.array([row.label for row in rows], dtype=float)[known])
-        if known.sum() > 2
-        else 0.0
-    )
+    known, labels = ~np.isnan(values), np.array([row.label for row in rows], dtype=float)
+    return kendall_tau(values[known], labels[known]) if known.sum() > 2 else 0.0

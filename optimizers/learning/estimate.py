@@ -12,9 +12,9 @@ from steelyard.metric_bank.criteria import Criterion, library
 from steelyard.metric_bank.protocol import Score
 from steelyard.optimizers.evaluation import robustness
 from steelyard.optimizers.learning import examples, paper, paper_judges, refine, retrieve, teach
+from steelyard.optimizers.learning.candidates import plain_calls
 from steelyard.optimizers.learning.generate import DRAFTED
-from steelyard.optimizers.learning.labelled import Labelled, judged_text
-from steelyard.optimizers.learning.learner import all_rows, plain_calls
+from steelyard.optimizers.learning.labelled import Labelled, all_rows, judged_text
 from steelyard.optimizers.learning.plan import Run
 from steelyard.optimizers.learning.probing import probe_positions
 from steelyard.optimizers.learning.refit import Refit
@@ -100,10 +100,8 @@ def _of_teaching(run: Run, aspects: Sequence[Labelled], criteria: Sequence[Crite
 def _of_paper(run: Run, rows: Sequence[Row]) -> Usage:
     split, usage, judges = paper.plan_split(run, rows), Usage(), []
     for number, teaching in enumerate(split.teaching):
-        shown, each = (
-            estimate_tokens(run.task + best_and_worst(teaching)),
-            paper.Generated(frozenset(r.group for r in teaching)),
-        )
+        shown = estimate_tokens(run.task + best_and_worst(teaching))
+        each = paper.Generated(frozenset(row.group for row in teaching))
         each.criteria = _stand_ins(paper.SINGLE_JUDGES, f"single{number}")
         usage.add(_written(run, shown, paper.SINGLE_JUDGES * _TOKENS_PER_CRITERION))
         if not run.yes_no_judge:

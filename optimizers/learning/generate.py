@@ -7,7 +7,9 @@ import dspy
 
 from steelyard.core.lm.failures import CallFailed, PromptTooLong
 from steelyard.core.rows import Row
-from steelyard.metric_bank.criteria import Criterion
+from steelyard.metric_bank import registry
+from steelyard.metric_bank.criteria import OVERALL, RATING, Criterion
+from steelyard.optimizers.learning.labelled import Labelled
 from steelyard.optimizers.learning.plan import Run
 from steelyard.programs.judging.judges import EXAMPLE_CHARS
 from steelyard.programs.proposing.proposers import Proposer, without_near_duplicates
@@ -28,6 +30,13 @@ def generate_criteria(run: Run, rows: Sequence[Row], taken: set[str]) -> list[Cr
     drafted = write(run, run.steps.drafter, lambda chars: unrated(varied, chars), DRAFTED - len(own), own)
     distinct = without_near_duplicates([*own, *drafted])
     return [*own, *(criterion.named_apart(taken) for criterion in drafted if criterion in distinct)]
+
+
+def reserved_names(run: Run, aspects: Sequence[Labelled]) -> set[str]:
+    named = [OVERALL, RATING, *(each for aspect in aspects for each in (aspect.plain, aspect.rating))]
+    columns = (key for aspect in aspects for row in aspect.rows for key in row.scores)
+    rules = (rule.name for rule in run.owner.rules)
+    return {*columns, *rules, *(each.name for each in named), *(card.name for card in registry.cards())}
 
 
 def write(

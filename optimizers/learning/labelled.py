@@ -45,6 +45,13 @@ class Labelled:
         return replace(criterion, name=name, question=question.format(inert(self.aspect)))
 
 
+def all_rows(aspects: Sequence[Labelled]) -> Sequence[Row]:
+    """Every row that has a label for some aspect, once."""
+    if len(aspects) == 1:
+        return aspects[0].rows
+    return list({judged_text(row): row for each in reversed(aspects) for row in each.rows}.values())
+
+
 def fingerprint(row: Row) -> str:
     """Recognises a row in another file, whatever its id there, without holding its text."""
     return _hash(f"{row.input.strip()}\0{row.output.strip()}")

@@ -89,7 +89,7 @@ def fit_judges(run: Run, pool: Executor, rows: Sequence[Row], taken: set[str]) -
     assert run.judge
     rated = RatedRows.of(rows, run.settings.seed)
     if len(rated.check) < 2:
-        run.notes.append("Too few rows could teach for an example judge or a compiled judge.")
+        run.notes.append("There are too few rated rows to make a judge from examples, or to compile one.")
         return []
     by_example, student = (untaught(run, each.named_apart(taken)) for each in (EXAMPLE_JUDGE, COMPILED_JUDGE))
     candidates = example_candidates(by_example, rated, run.settings.seed)

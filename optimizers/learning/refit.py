@@ -6,23 +6,24 @@ from typing import Any
 
 from steelyard.core.errors import InputError
 from steelyard.core.journal import first_line
-from steelyard.core.lm.options import Connector
+from steelyard.core.lm.options import Connector, LMOptions
 from steelyard.core.lm.scheduler import Scheduler
 from steelyard.core.reading import ReadOptions
 from steelyard.core.rows import Row
 from steelyard.metric_bank import registry
 from steelyard.metric_bank.card import MetricCard
 from steelyard.metric_bank.criteria import OVERALL
-from steelyard.optimizers.learning.assemble import Scored
-from steelyard.optimizers.learning.edits import Edits, wording
+from steelyard.optimizers.learning.assemble import Scored, fitted_metric
+from steelyard.optimizers.learning.candidates import teach_and_score
+from steelyard.optimizers.learning.edits import OPTIMISTIC, Edits, wording
 from steelyard.optimizers.learning.labelled import Labelled, fingerprint
-from steelyard.optimizers.learning.learner import teach_and_score
 from steelyard.optimizers.learning.plan import Run
-from steelyard.optimizers.learning.preparation import Models, Request, read_aspects, start
+from steelyard.optimizers.learning.preparation import Models, Request, meet_judge, read_aspects, start
 from steelyard.optimizers.learning.score_table import JudgeCall, plain_call, score_candidates
 from steelyard.optimizers.learning.splitting import MOST_SET_ASIDE
 from steelyard.programs.judging.judges import Panel
 from steelyard.programs.judging.modes import in_mode
+from steelyard.programs.learned.metric import LearnedMetric
 from steelyard.programs.learned.storage import MetricData
 
 
@@ -56,7 +57,7 @@ class Refit:
             run.notes.append(f"This data has fewer labels than the {before} that the metric was learned from.")
         refit = cls(saved, edits, labelled, run)
         if saved.panels and not refit.teaches:
-            run.notes.append("Only the judges that were kept last time compete, which flatters τ on the same labels.")
+            run.notes.append("Only the judges kept last time were tried. If the labels are the same, τ is optimistic.")
             if edits.owner.guidelines:
                 run.warnings.append("This metric's judges read no guidelines. To use them, learn a new metric.")
         return refit
@@ -77,11 +78,20 @@ class Refit:
         same_words = [*map(wording, old.asked)] == [*map(wording, new.asked)]
         return same_words and [*map(list, told[0])] == [*map(list, told[1])] and settings[0] == settings[1]
 
-    def candidates(self) -> Scored:
+    def fit(self, options: LMOptions) -> LearnedMetric:
+        meet_judge(self.run, self.labelled.rows)
+        scored = self._candidates()
+        metric, before = fitted_metric(self.run, scored, options), self.saved.evaluation
+        edits = self.edits.effects(self.run, scored, metric)
+        optimistic = bool(edits and before.agreement) or OPTIMISTIC in before.warnings
+        warnings = [*metric.evaluation.warnings, *([OPTIMISTIC] if optimistic else [])]
+        metric.data = replace(metric.data, evaluation=replace(metric.evaluation, edits=edits, warnings=warnings))
+        return metric
+
+    def _candidates(self) -> Scored:
         if self.teaches:
-            return teach_and_score(self.run, [self.labelled], self.run.teaching.asked, self._bank(self.labelled.rows))[
-                0
-            ]
+            bank = self._bank(self.labelled.rows)
+            return teach_and_score(self.run, [self.labelled], self.run.teaching.asked, bank)[0]
         calls, rows = self.saved_calls()
         return Scored(self.labelled, calls, score_candidates(self.run, calls, self._bank(rows), rows))
 
@@ -102,7 +112,7 @@ class Refit:
         if len(unseen) < (1 - MOST_SET_ASIDE) * len(rows):
             return calls, rows  # cross-fitted, as when it was learned
         if len(unseen) < len(rows):
-            run.notes.append(f"{len(rows) - len(unseen)} rows had taught the judges and were set aside.")
+            run.notes.append(f"{len(rows) - len(unseen)} rows were set aside, as the judges were written from them.")
         return calls, unseen
 
     def _bank(self, rows: Sequence[Row]) -> list[MetricCard]:

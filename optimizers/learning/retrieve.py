@@ -95,7 +95,7 @@ def picked(run: Run, task: str, cards: list[MetricCard], count: int) -> list[Met
             with dspy.context(lm=run.writer, trace=None):
                 return run.steps.selector.choose(task, cards, count)
         except CallFailed as error:
-            run.notes.append(f"The proposer could not pick metrics ({error}), so ColBERT's order stands.")
+            run.notes.append(f"The proposer could not pick metrics ({error}), so the highest-ranked ones are used.")
     return cards[:count]
 
 
@@ -108,10 +108,8 @@ def within_token_budget(run: Run, criteria: Sequence[Criterion], rows: Sequence[
         judge = Judge(run.task, criterion, YES_NO)
         return fmean(judge.estimate(row)[0] for row in rows or [Row("?", "?" * 1000)])
 
-    kept, left = (
-        list[Criterion](),
-        run.settings.token_budget - tokens(OVERALL),
-    )  # the plain judge always runs, as the baseline
+    kept: list[Criterion] = []
+    left = run.settings.token_budget - tokens(OVERALL)  # the plain judge always runs, as the baseline
     for criterion in criteria:
         if (needed := tokens(criterion)) <= left or not kept or criterion.kind == "user":
             left -= needed

@@ -9,8 +9,7 @@ from steelyard.core.reading import ReadOptions
 from steelyard.core.rows import Row
 from steelyard.metric_bank.criteria import OVERALL, Criterion
 from steelyard.optimizers.evaluation import robustness
-from steelyard.optimizers.learning.generate import generate_criteria
-from steelyard.optimizers.learning.learner import reserved_names
+from steelyard.optimizers.learning.generate import generate_criteria, reserved_names
 from steelyard.optimizers.learning.plan import Run
 from steelyard.optimizers.learning.retrieve import retrieve_criteria
 from steelyard.optimizers.learning.safeguarding import without_labels

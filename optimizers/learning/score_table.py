@@ -146,9 +146,8 @@ def _judged(run: Run, rows: Sequence[Row], calls: Sequence[JudgeCall]) -> list[t
     apart = run.judge is not None and run.judge.info.kind == "local-chat"
     passes: dict[Hashable, list[JudgeCall]] = {}
     for number, call in enumerate(calls):
-        passes.setdefault((call.barred, apart and not getattr(call.panel, "row_first", False) and number), []).append(
-            call
-        )
+        alone = apart and not getattr(call.panel, "row_first", False)
+        passes.setdefault((call.barred, alone and number), []).append(call)
 
     def one_pass(together: Sequence[JudgeCall]) -> list[tuple[int, Verdict]]:
         places = [place for place, row in enumerate(rows) if row.group not in together[0].barred]

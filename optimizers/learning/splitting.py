@@ -30,10 +30,10 @@ class Split:
     def describe(self) -> str:
         if len(self.teaching) == 1:
             return (
-                f"{len(self.teaching[0])} rows taught the judges and were set aside; "
-                f"the other {len(self.fitted)} gave the weights and the agreement."
+                f"{len(self.teaching[0])} rows were used to write the judges, and were then set aside. "
+                f"The other {len(self.fitted)} were used to fit the weights and to measure agreement."
             )
-        return "No label could be spared, so each half of the rows taught judges that scored only the other half."
+        return "With so few labels, judges were written from each half of the rows and scored only the other half."
 
 
 def split_rows(rows: Sequence[Row], seed: int) -> Split:

@@ -1,19 +1,14 @@
 """The files of one run: the kept pairs, every draw, and the transcripts of an agent that the store cannot replay."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from filelock import FileLock, Timeout
-
 from steelyard.core import journal
 from steelyard.core.errors import InputError
-from steelyard.core.home import cache_folder
 from steelyard.core.pair_file import PairRecord, PairWriter, read_pair_file
-from steelyard.core.reading.building import digest
 
 KEPT = "kept"
 
@@ -41,19 +36,6 @@ def earlier_draws(out: Path, settings: Mapping[str, Any]) -> dict[str, list[Pair
 
 def _without_text(draw: PairRecord) -> PairRecord:
     return replace(draw, a="", b="", context="")
-
-
-@contextmanager
-def sole_writer(out: Path) -> Iterator[None]:
-    lock = FileLock(cache_folder("locks") / digest(str(out.resolve())), timeout=0)
-    try:
-        lock.acquire()
-    except Timeout:
-        raise InputError(f"Another run is writing {out}. Wait for it, or choose another `out`.") from None
-    try:
-        yield
-    finally:
-        lock.release()
 
 
 class PairFiles:

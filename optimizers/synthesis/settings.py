@@ -15,6 +15,7 @@ from steelyard.core.lm.connect import ModelChoice
 from steelyard.core.lm.options import LMOptions
 from steelyard.core.lm.scheduled import ScheduledLM
 from steelyard.core.lm.scheduler import Scheduler
+from steelyard.core.options import refuse_unknown, take
 from steelyard.optimizers.synthesis.generation import Models
 from steelyard.programs.synthesis.criteria import PairCriterion
 
@@ -44,9 +45,8 @@ class SynthesisSettings:
 
     @classmethod
     def of(cls, options: dict[str, Any]) -> "SynthesisSettings":
-        if unknown := sorted(options.keys() - {member.name for member in fields(cls)}):
-            raise InputError(f"Unknown option {', '.join(unknown)}. help(steelyard.synthesize) lists the options.")
-        settings = cls(**options)
+        settings = take(options, cls)
+        refuse_unknown(options, "synthesize")
         for name, least in (("limit", 1), ("retries", 0), ("max_steps", 2), ("tool_chars", 1)):
             if (value := getattr(settings, name)) is not None and not (isinstance(value, int) and value >= least):
                 raise InputError(f"`{name}` must be a whole number, {least} or more.")

@@ -13,17 +13,19 @@ import dspy
 from steelyard.core.environments.own import AgentFunction
 from steelyard.core.environments.protocol import Environment
 from steelyard.core.errors import InputError, SteelyardError
+from steelyard.core.journal import sole_writer
 from steelyard.core.lm.connect import ModelChoice
 from steelyard.core.lm.failures import BudgetReached, CallFailed
 from steelyard.core.lm.options import LMOptions
+from steelyard.core.options import ModelAndColumnOptions, take
 from steelyard.core.pair_file import PairRecord
 from steelyard.core.parallel import thread_pool
 from steelyard.core.progress import track
-from steelyard.core.reading import ColumnOptions, ReadOptions
+from steelyard.core.reading import ReadOptions
 from steelyard.core.reading.building import digest
 from steelyard.optimizers.synthesis.cells import Cell, make_cells
 from steelyard.optimizers.synthesis.estimate import SynthesisEstimate, estimate
-from steelyard.optimizers.synthesis.files import KEPT, PairFiles, earlier_draws, sole_writer
+from steelyard.optimizers.synthesis.files import KEPT, PairFiles, earlier_draws
 from steelyard.optimizers.synthesis.generation import Meter, PairGenerator
 from steelyard.optimizers.synthesis.log_pairs import LogReport, LogSynthesizer, refuse_log_options
 from steelyard.optimizers.synthesis.report import Synthesis, summarize
@@ -62,14 +64,7 @@ def synthesize(
     filter_lm: Sequence[ModelChoice] | ModelChoice | None = None,
     steering_program: dspy.Module | str | Path | None = None,
     filter_program: dspy.Module | str | Path | None = None,
-    api_base: str | None = None,
-    concurrency: int | None = None,
-    max_cost: float | None = None,
-    max_calls: int | None = None,
-    price: tuple[float, float] | None = None,
-    timeout: float | None = None,
-    reasoning_effort: str | None = None,
-    **columns: Unpack[ColumnOptions],
+    **options: Unpack[ModelAndColumnOptions],
 ) -> Synthesis | LogReport:
     """Write pairs of agent runs in which one side is known to be better, to audit judges on.
 
@@ -96,14 +91,7 @@ def synthesize(
         filter_lm: One model or two, for the filter's two judges.
         steering_program: A compiled steering step, or its file.
         filter_program: A compiled filter, or its file.
-        api_base: The endpoint, for a server of your own.
-        concurrency: The most calls at once.
-        max_cost: Stop before spending more dollars than this.
-        max_calls: Stop before making more calls than this.
-        price: Dollars per million prompt and completion tokens, if litellm does not list them.
-        timeout: Seconds to wait for a reply.
-        reasoning_effort: How long a reasoning model may think, from "none" to "xhigh".
-        **columns: With `from_logs`, which columns hold what, such as `messages` and `group`.
+        **options: `ModelOptions`, such as `api_base` and `max_cost`, and with `from_logs`, `ColumnOptions`.
 
     Returns:
         How many `pairs` the file holds, by stage or by edit, and the `usage` of this run.
@@ -112,13 +100,13 @@ def synthesize(
         >>> made = steelyard.synthesize("pairs.jsonl", "openai/gpt-6-luna", domains="airline", limit=10)
         >>> steelyard.audit(made.out, ["anthropic/claude-haiku-4-5"]).advice
     """
-    options = {name: value for name, value in locals().items() if name not in ("out", "from_logs", "edits", "columns")}
-    if unknown := sorted(columns.keys() - ColumnOptions.__annotations__.keys()):
-        raise InputError(f"Unknown option {', '.join(unknown)}. help(steelyard.synthesize) lists the options.")
+    settings = {name: value for name, value in locals().items() if name not in ("out", "from_logs", "edits", "options")}
+    settings |= options
+    columns = take(settings, ReadOptions)
     if from_logs is not None:
-        return LogSynthesizer(from_logs, edits, ReadOptions.of(columns), **options).run(out)
-    refuse_log_options(edits, ReadOptions.of(columns))
-    return Synthesizer(**options).run(out)
+        return LogSynthesizer(from_logs, edits, columns, **settings).run(out)
+    refuse_log_options(edits, columns)
+    return Synthesizer(**settings).run(out)
 
 
 class Synthesizer:

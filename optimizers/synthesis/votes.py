@@ -1,7 +1,7 @@
 """How often people agree with the steering's label, before and after each stage of the filter."""
 
 import math
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,11 +13,12 @@ from steelyard.core.reading import ReadOptions
 from steelyard.core.reading.cells import as_key, decoded, is_blank, plain_name
 from steelyard.core.reading.formats import open_parts
 from steelyard.core.reading.notes import Notes, listed
+from steelyard.core.reading.votes import Side, majority
 from steelyard.core.stats.intervals import wilson
 from steelyard.optimizers.synthesis.files import KEPT, beside
 from steelyard.optimizers.synthesis.generation import IDENTICAL, LEAKED, rejected_by
 
-_SIDES = {"a": "a", "1": "a", "b": "b", "2": "b", "tie": "tie", "0": "tie"}
+_SIDES: dict[str, Side] = {"a": "a", "1": "a", "b": "b", "2": "b", "tie": "tie", "0": "tie"}
 _VOTE_COLUMNS = ("votes", "vote", "majority")
 _OUTCOMES = (KEPT, rejected_by(1), rejected_by(2), IDENTICAL, LEAKED)
 
@@ -45,7 +46,7 @@ class StageAgreement:
 def read_votes(votes: Any, pairs: str | Path | None = None) -> list[Voted]:
     """Rows of `id` and `vote` or `votes`. Without `pairs`, each also needs `steering_label` and `filter_outcome`."""
     records = _records(Path(pairs).expanduser()) if pairs else None
-    cast: defaultdict[str, list[str]] = defaultdict(list)
+    cast: defaultdict[str, list[Side]] = defaultdict(list)
     first_rows: dict[str, tuple[str, Mapping[str, Any]]] = {}
     for place, row in _rows(votes):
         column = next((name for name in _VOTE_COLUMNS if name in row), None)
@@ -90,24 +91,23 @@ def _records(pairs: Path) -> dict[str, PairRecord]:
     return {record.id: record for path in paths for record in read_pair_file(path)}
 
 
-def _side(vote: Any, place: str) -> str:
+def _side(vote: Any, place: str) -> Side:
     if (side := _SIDES.get(as_key(vote).strip().lower())) is None:
         raise InputError(f"{place}: {listed([vote])} is not a vote. Use a, b or tie (or 1, 2 or 0).")
     return side
 
 
 def _voted(
-    name: str, sides: Sequence[str], place: str, row: Mapping[str, Any], records: Mapping[str, PairRecord] | None
+    name: str, sides: Sequence[Side], place: str, row: Mapping[str, Any], records: Mapping[str, PairRecord] | None
 ) -> Voted:
-    (leader, most), *others = Counter(sides).most_common(2)
-    majority = "tie" if others and others[0][1] == most else leader
+    preferred = majority(sides) or "tie"
     if records is not None:
         if (record := records.get(name)) is None:
             raise InputError(f"{place}: `pairs` has no pair {name!r}. Name the file that these votes were cast on.")
         outcome, judges = record.provenance.get("filter_outcome", KEPT), record.provenance.get("filter_judges", ())
-        return Voted(name, majority, record.preferred, outcome, len(judges), record)
+        return Voted(name, preferred, record.preferred, outcome, len(judges), record)
     if "steering_label" not in row or "filter_outcome" not in row:
         raise InputError(f"{place} has no steering_label and filter_outcome. Name the pairs with `pairs`.")
     if row["filter_outcome"] not in _OUTCOMES:
         raise InputError(f"{place}: filter_outcome is {row['filter_outcome']!r}. Use one of {listed(_OUTCOMES)}.")
-    return Voted(name, majority, _side(row["steering_label"], place), row["filter_outcome"], 2, None)
+    return Voted(name, preferred, _side(row["steering_label"], place), row["filter_outcome"], 2, None)

@@ -3,6 +3,7 @@
 import hashlib
 import json
 import logging
+import os
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from itertools import count
@@ -179,12 +180,16 @@ def save(data: MetricData, report: str | None, folder: Path) -> None:
 def edited_criteria(folder: Path, data: MetricData) -> Path | None:
     """The folder's criteria.toml, if it says something other than `data` does, or cannot be read."""
     path = (folder.parent if folder.name == METRIC_FILE else folder) / CRITERIA_FILE
-    if not path.is_file():
+    if not path.is_file() or _is_as_written(path, data):  # the usual case, in which no parsing is needed
         return None
     try:
         return None if read_criteria(path, check_functions=False).says_the_same_as(data.criteria_file()) else path
     except InputError:
         return path
+
+
+def _is_as_written(path: Path, data: MetricData) -> bool:
+    return os.access(path, os.R_OK) and path.read_bytes() == data.criteria_file().text().encode()
 
 
 def _is_lone_file(path: Path) -> bool:
@@ -196,7 +201,7 @@ def _set_aside_edits(folder: Path, new: MetricData) -> None:
     if (path := edited_criteria(folder, new)) is None:
         return
     try:
-        untouched = path.read_bytes() == read(folder)[0].criteria_file().text().encode()
+        untouched = _is_as_written(path, read(folder)[0])
     except InputError:
         untouched = False
     if untouched:
@@ -224,9 +229,8 @@ def read(folder: Path) -> tuple[MetricData, str | None]:
     if data is None:
         raise InputError(f"{path} has format {saved['format_version']}, newer than this Steelyard's. Upgrade it.")
     report = path.with_name(REPORT_FILE)
-    return data, report.read_text(
-        encoding="utf-8", errors="replace"
-    ) if path.name == METRIC_FILE and report.is_file() else None
+    has_report = path.name == METRIC_FILE and report.is_file()
+    return data, report.read_text(encoding="utf-8", errors="replace") if has_report else None
 
 
 def _damage(error: Exception) -> str:

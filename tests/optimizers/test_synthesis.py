@@ -12,11 +12,11 @@ import pytest
 import steelyard
 from steelyard.core.environments.protocol import Task
 from steelyard.core.errors import InputError, SteelyardError
+from steelyard.core.journal import sole_writer
 from steelyard.core.pair_file import read_pair_file
 from steelyard.core.reading import read_table
 from steelyard.core.rows import Message, ToolCall
 from steelyard.optimizers.synthesis.cells import GAPS, make_cells
-from steelyard.optimizers.synthesis.files import sole_writer
 from steelyard.optimizers.synthesis.synthesizer import Synthesizer
 from steelyard.programs.synthesis.criteria import parse_criteria
 from steelyard.programs.synthesis.steering import REMOVED, without_steering

@@ -45,3 +45,9 @@ class TextFile:
                 f"{self.name} is not valid {self._encoding} text ({getattr(error, 'reason', error)}). "
                 "Name its encoding with `encoding`, such as utf-8 or cp1252, or save it as UTF-8."
             ) from None
+
+
+def read_text(path: str | Path) -> str:
+    """A whole file of prose, such as a task or a prompt."""
+    with TextFile(str(path), Path(path).expanduser(), None, Notes()).open() as file:
+        return file.read().replace("\r\n", "\n")
