@@ -11,15 +11,17 @@ from typing import Any, Unpack
 from steelyard.core.errors import InputError
 from steelyard.core.files import check_writable, write_text
 from steelyard.core.lm.connect import ModelChoice, configured_model, model_name
-from steelyard.core.lm.options import LMOptions, ModelOptions
+from steelyard.core.lm.options import LMOptions
 from steelyard.core.lm.scheduled import ScheduledLM
 from steelyard.core.lm.usage import Usage
+from steelyard.core.options import ModelAndColumnOptions
 from steelyard.core.progress import track
-from steelyard.core.reading import ColumnOptions, ReadOptions, Record, open_rows
-from steelyard.optimizers.evaluation import diagnosis, modes
+from steelyard.core.reading import ReadOptions, Record, open_rows
+from steelyard.core.wording import several
+from steelyard.optimizers.evaluation import diagnosis, modes, scored_rows
 from steelyard.optimizers.evaluation.diagnosis import Diagnosis
 from steelyard.optimizers.evaluation.score_log import REASON_CHARS, ScoreLog
-from steelyard.optimizers.evaluation.scored_rows import cell, find_column, has_scores_of, stored_result
+from steelyard.optimizers.evaluation.scored_rows import cell, find_column, has_scores_of
 from steelyard.optimizers.evaluation.slices import read_times
 from steelyard.pages.diagnosis import as_page
 from steelyard.programs.learned.metric import LearnedMetric
@@ -29,10 +31,7 @@ from steelyard.saved import opened
 DEFAULT_SAMPLE = 200
 FIRST_ROWS = 1000  # looked at before any call
 PAGE_FILE, JSON_FILE, CRITERIA_FILE = "diagnosis.html", "diagnosis.json", "modes.toml"
-
-
-class DiagnoseOptions(ModelOptions, ColumnOptions):
-    pass
+OUTDATED = "The metric has changed since {} of this data got the scores used here. Run `steelyard score` again."
 
 
 def diagnose(
@@ -46,7 +45,7 @@ def diagnose(
     seed: int = 0,
     out: str | Path | None = None,
     lm: ModelChoice | None = None,
-    **options: Unpack[DiagnoseOptions],
+    **options: Unpack[ModelAndColumnOptions],
 ) -> Diagnosis:
     """Find what to fix first in a system's outputs.
 
@@ -109,18 +108,14 @@ class Diagnoser:
         if time and any(times := [cell(each, time) for each in fields]):
             read_times(times, time)
         self._stored = any(has_scores_of(metric, each) for each in fields)
-        used = (
-            "Its scores are used as they are."
-            if self._stored
-            else "It holds no scores by this metric, so it is scored."
-        )
+        used = "Its stored scores are used." if self._stored else "It holds no scores by this metric, so it is scored."
         self.notes = [source.describe(), *source.notes, used]
 
         options = replace(metric.options, **{name: value for name, value in vars(options).items() if value is not None})
         self.scheduler = options.scheduler()
         self.metric, self._reader = self._connect(metric, options)
         self._with_text = not (reason or metric.data.judge_model)
-        self._sample = sample
+        self._sample, self._outdated = sample, 0
         self._log = ScoreLog(self.metric, [*self._by, *filter(None, [time])], reason, sample, seed)
 
     def estimate(self) -> Usage:
@@ -138,6 +133,8 @@ class Diagnoser:
     def run(self) -> Diagnosis:
         reports = self._reports()
         found = diagnosis.diagnose(self._log, self._by, self._time, reports, self._reader)
+        if self._outdated:
+            found = replace(found, warnings=[*found.warnings, OUTDATED.format(several(self._outdated, "row"))])
         if self._out:
             self._out.mkdir(parents=True, exist_ok=True)
             write_text(self._out / PAGE_FILE, as_page(found, self.metric.data.task))
@@ -170,7 +167,10 @@ class Diagnoser:
 
     def _scored(self) -> Iterator[tuple[Record, Result]]:
         if self._stored:
-            yield from ((record, stored_result(record)) for record in self._records)
+            for record in self._records:
+                stored = scored_rows.stored_result(record)
+                self._outdated += scored_rows.is_outdated(self.metric, record.row, stored)
+                yield record, scored_rows.with_current_rules(self.metric, record.row, stored)
             return
         records, to_score = tee(self._records)
         with closing(self.metric.stream(record.row for record in to_score)) as results:

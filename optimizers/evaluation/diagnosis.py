@@ -91,7 +91,7 @@ def diagnose(
         unscored=unscored,
         mean=float(np.nanmean(scores)),
         threshold=metric.threshold,
-        low_rows=len(log.broke) + len(log.weakest),
+        low_rows=len(log.low),
         method="lm" if read else "parts",
         read=read,
         modes=sorted([*counter.by_check(), *(m for m in found if m.name != NO_MODE)], key=lambda mode: -mode.regain),
@@ -114,16 +114,16 @@ def report_on(example: Example, *, with_text: bool) -> str:
 
 class _ModeCounter:
     def __init__(self, log: ScoreLog, scores: Floats, clusters: Ints) -> None:
-        self._log, self._clusters = log, clusters
-        self._low = sorted([*log.broke, *log.weakest])
+        self._log, self._low, self._clusters = log, log.low, clusters
         passing = np.delete(scores, self._low)
         target = np.nanmean(passing) if np.isfinite(passing).any() else log.metric.threshold
         self._regain = np.maximum(target - scores, 0) / np.isfinite(scores).sum()
 
     def by_check(self) -> list[Mode]:
+        """A row counts under every check that it broke."""
         return [
             self._mode(name, "Broke this must-pass check.", places, self._low, len(self._low), self._log.lowest(name))
-            for name, places in _places_by_name(self._log.broke).items()
+            for name, places in self._log.broke.items()
         ]
 
     def by_part(self) -> list[Mode]:

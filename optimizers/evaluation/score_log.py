@@ -42,8 +42,9 @@ class ScoreLog:
         self.parts = array("f")  # each row's contributions in the order of the weights, row after row
         self.cells: dict[str, list[str]] = {column: [] for column in columns}
         self.first_error = ""
-        self.broke: dict[int, str] = {}  # the first check that each low row broke, by its place
-        self.weakest: dict[int, str] = {}  # for every other low row, the part that lost most
+        self.broke: defaultdict[str, list[int]] = defaultdict(list)  # for each check, the places of its failing rows
+        self.low: list[int] = []
+        self.weakest: dict[int, str] = {}  # for each low row that broke no check, the part that lost most
         self._lowest: defaultdict[str, list[tuple[float, Example]]] = defaultdict(list)
         self._sample: list[tuple[float, Example]] = []
 
@@ -58,12 +59,14 @@ class ScoreLog:
             self.first_error = self.first_error or result.error or ""
         elif result.failed or result.score < self._threshold:
             example = self._example(place, record, result)
-            if result.failed:
-                cause = self.broke[place] = result.failed[0]
-            else:
-                cause = self.weakest[place] = min(result.parts, key=lambda n: result.parts[n] or 0.0, default="")
+            self.low.append(place)
+            for check in result.failed:
+                self.broke[check].append(place)
+            if not result.failed:
+                self.weakest[place] = min(result.parts, key=lambda name: result.parts[name] or 0.0, default="")
                 _keep_largest(self._sample, self._rng.random(), example, self._most)
-            _keep_largest(self._lowest[cause], -result.score, example, EXAMPLES)
+            for cause in result.failed or [self.weakest[place]]:
+                _keep_largest(self._lowest[cause], -result.score, example, EXAMPLES)
 
     def sample(self) -> list[Example]:
         """Low rows that broke no check, drawn at random and in random order."""
