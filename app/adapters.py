@@ -1,4 +1,4 @@
-"""A learned metric in other frameworks. Each function takes the metric or its folder, and imports its framework itself.
+"""A learned metric in other frameworks. Each function imports its framework itself.
 
 Scores are on the labels' scale, and a pass is a score of at least `metric.threshold` that breaks no must-pass check.
 An unscored row is an error, except in TRL, where it is None.
@@ -19,7 +19,17 @@ NAME = "steelyard"
 
 
 def trl_reward(metric: LearnedMetric | str | Path) -> Callable[..., list[float | None]]:
-    """A reward function for `GRPOTrainer`, in (0, 1). A `context` column of the dataset reaches the judges."""
+    """Use a metric as a reward in TRL. A `context` column of the dataset reaches the judges.
+
+    Args:
+        metric: A learned metric, or its folder.
+
+    Returns:
+        A reward function, with values in (0, 1).
+
+    Example:
+        GRPOTrainer(model, reward_funcs=trl_reward("my-metric"), train_dataset=prompts)
+    """
     reward = opened(metric).as_reward()
 
     def steelyard_reward(prompts: Sequence[Any], completions: Sequence[Any], **columns: Any) -> list[float | None]:
@@ -38,7 +48,18 @@ def trl_reward(metric: LearnedMetric | str | Path) -> Callable[..., list[float |
 
 
 def inspect_scorer(metric: LearnedMetric | str | Path, *, whole_conversation: bool = False) -> Any:
-    """A scorer for an Inspect `Task`."""
+    """Use a metric in Inspect.
+
+    Args:
+        metric: A learned metric, or its folder.
+        whole_conversation: Score all the messages, and not only the final output.
+
+    Returns:
+        A scorer.
+
+    Example:
+        Task(dataset=samples, scorer=inspect_scorer("my-metric"))
+    """
     from inspect_ai.model import messages_to_openai
     from inspect_ai.scorer import Score, mean, scorer, stderr
 
@@ -55,7 +76,17 @@ def inspect_scorer(metric: LearnedMetric | str | Path, *, whole_conversation: bo
 
 
 def mlflow_scorer(metric: LearnedMetric | str | Path) -> Any:
-    """A scorer for `mlflow.genai.evaluate`. The values of `inputs` are joined into one input."""
+    """Use a metric in MLflow. The values of a row's `inputs` are joined into one input.
+
+    Args:
+        metric: A learned metric, or its folder.
+
+    Returns:
+        A scorer.
+
+    Example:
+        mlflow.genai.evaluate(data=rows, scorers=[mlflow_scorer("my-metric")])
+    """
     from mlflow.entities import Feedback
     from mlflow.genai.scorers import scorer
 
@@ -73,7 +104,18 @@ def mlflow_scorer(metric: LearnedMetric | str | Path) -> Any:
 def promptfoo_assertion(
     metric: LearnedMetric | str | Path, input_variable: str | None = None
 ) -> Callable[[Any, Any], dict[str, Any]]:
-    """A `get_assert` for a Python assertion. The input is one of the test's variables, or else the whole prompt."""
+    """Use a metric in promptfoo.
+
+    Args:
+        metric: A learned metric, or its folder.
+        input_variable: The test's variable that holds the input. By default, the input is the whole prompt.
+
+    Returns:
+        The function that a Python assertion's file must define.
+
+    Example:
+        get_assert = promptfoo_assertion("my-metric", "question")
+    """
     learned = opened(metric)
 
     def get_assert(output: Any, context: Mapping[str, Any]) -> dict[str, Any]:
@@ -86,7 +128,17 @@ def promptfoo_assertion(
 
 
 def deepeval_metric(metric: LearnedMetric | str | Path) -> Any:
-    """A DeepEval `BaseMetric` for `LLMTestCase`s."""
+    """Use a metric in DeepEval.
+
+    Args:
+        metric: A learned metric, or its folder.
+
+    Returns:
+        A `BaseMetric` for `LLMTestCase`s.
+
+    Example:
+        assert_test(test_case, [deepeval_metric("my-metric")])
+    """
     from deepeval.metrics import BaseMetric
 
     learned = opened(metric)

@@ -19,9 +19,19 @@ _GOLDEN = (5**0.5 - 1) / 2
 
 
 def diverse_order(texts: Sequence[str], seed: int) -> list[int]:
-    """Places in `texts`, such that any first few cover its topics and lengths in proportion.
+    """Order rows for labelling, so that any first few cover the topics and lengths in proportion.
 
     Every row is as likely as any other to be among them, so they are still a random sample.
+
+    Args:
+        texts: Each row's text.
+        seed: For the order.
+
+    Returns:
+        Indices into `texts`: all of them, or 3,000 of a longer list.
+
+    Example:
+        to_label = [rows[i] for i in steelyard.diverse_order([row["output"] for row in rows], seed=0)[:80]]
     """
     rng = np.random.default_rng(seed)
     places = rng.permutation(len(texts))[:MOST_ROWS]
@@ -48,9 +58,19 @@ def most_teaching(parts: Floats) -> list[int]:
 
 
 def mixed_order(random_order: Sequence[int], parts: Floats) -> list[tuple[int, bool]]:
-    """Random and chosen rows in turn, each with whether it was chosen. `parts` are those of `candidates_of` it.
+    """Alternate random rows with those that would teach a metric most, as `steelyard label --choose` does.
 
-    The two come from separate halves, so that choosing takes no row away from the random sample.
+    The two kinds come from separate halves, so that choosing takes no row away from the random sample.
+
+    Args:
+        random_order: Indices of rows, such as `diverse_order` gives.
+        parts: The metric's part scores for `random_order[1::2]`, or for the first of those: a row for each.
+
+    Returns:
+        Each row's index, and whether it was chosen.
+
+    Example:
+        steelyard.mixed_order(order, scores.to_numpy()[order[1::2]])
     """
     candidates = candidates_of(random_order)[: len(parts)]
     chosen = [(candidates[place], True) for place in most_teaching(parts)]
