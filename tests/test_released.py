@@ -19,8 +19,6 @@ from support import TASK, rated, scripted_lm
 
 # The inner steps that have no equivalent today, or that take other arguments. None was documented.
 CHANGED = {
-    "core.lm.hosted:HostedBackend",
-    "core.lm.quirks:Quirks",
     "metric_bank.guards:SentenceGuard.score_with",
     "optimizers.learning.estimate:retrieved_stand_ins",
     "optimizers.learning.estimate:stand_ins",

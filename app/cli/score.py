@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from steelyard.cli.data_options import data_options_for_scoring
-from steelyard.cli.lm_options import accounting, batch_option, dry_run_option, emit_estimate, lm_options
+from steelyard.cli.lm_options import batch_option, dry_run_option, lm_options, unless_dry_run
 from steelyard.cli.output import emit, json_option, printable
 
 if TYPE_CHECKING:
@@ -83,13 +83,10 @@ def score(
     metric = load(folder, **lm_options, batch=batch, allow_other_judge=allow_other_judge)
     source = open_rows(data, read_options, labels=False, remembered=metric.data.mapping)
     click.echo("\n".join([source.describe(), *source.notes, *([] if metric.checked else [UNCHECKED])]), err=True)
-    if dry_run:
-        emit_estimate(metric.estimate(_rows(source)), as_json)
-        return
-    scorer = metric if scheduler is None else _on_cluster(metric, scheduler, allow_other_judge)
+    scorer = metric if scheduler is None or dry_run else _on_cluster(metric, scheduler, allow_other_judge)
     tally, printed = Tally(), []
-    records, to_score = tee(source)
-    with accounting(lambda: scorer.usage):
+    with unless_dry_run(dry_run, as_json, lambda: metric.estimate(_rows(source)), lambda: scorer.usage):
+        records, to_score = tee(source)
         with ExitStack() as stack:
             write = stack.enter_context(open_results(out, data)) if out else None
             results = stack.enter_context(closing(scorer.stream(_rows(to_score))))

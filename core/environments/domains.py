@@ -18,6 +18,8 @@ from steelyard.core.extras import install_command, pip_install
 from steelyard.core.lm.litellm_access import import_litellm
 
 DOMAINS = tuple(STEP_CAPS)
+# What Sierra's tau2 imports from its extras. Installing the extras themselves would lower litellm again.
+_FROM_EXTRAS = {"rank_bm25": "rank-bm25", "websockets": "websockets"}
 _LITELLM_SETTINGS = (
     "drop_params",
     "suppress_debug_info",
@@ -63,9 +65,10 @@ def _from_tau2(name: str) -> BenchmarkEnvironment:
 
         return TauEnvironment(name)
     except ModuleNotFoundError as error:
-        raise InputError(
-            f"tau2 needs {error.name} for {name}. In Sierra's clone, run: {pip_install('-e', '.[knowledge]')}"
-        ) from error
+        package = _FROM_EXTRAS.get(str(error.name))
+        extras = f"In Sierra's clone, run: {pip_install('-e', '.[knowledge,voice]')}"
+        advice = f"Run: {pip_install(package)}" if package else extras
+        raise InputError(f"tau2 needs {error.name} for {name}. {advice}") from error
     except FileNotFoundError as error:
         raise InputError(
             f"tau2 cannot find its data ({error}). Set TAU2_DATA_DIR to the data folder in a clone of "

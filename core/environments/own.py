@@ -14,7 +14,7 @@ from steelyard.core.reading import ReadOptions
 from steelyard.core.reading.building import digest
 from steelyard.core.reading.cells import CellError, as_key, as_text, plain_name
 from steelyard.core.reading.formats import open_parts
-from steelyard.core.reading.formats.text import TextFile
+from steelyard.core.reading.formats.text import read_text
 from steelyard.core.reading.notes import Notes, listed
 from steelyard.core.reading.transcripts import looks_like_transcript, read_transcript
 from steelyard.core.rows import Message
@@ -84,8 +84,7 @@ class FunctionEnvironment:
 def _read_tasks(tasks: Any) -> Iterator[tuple[Task, Any]]:
     if isinstance(tasks, str | os.PathLike) and Path(tasks).suffix.lower() == ".txt":
         try:
-            with TextFile(str(tasks), Path(tasks).expanduser(), None, Notes()).open() as lines:
-                tasks = list(lines)
+            tasks = read_text(Path(tasks)).split("\n")
         except OSError as error:
             raise InputError(f"Cannot read {tasks} ({error.strerror}). Correct `tasks`.") from error
     if isinstance(tasks, list | tuple) and all(isinstance(task, str) for task in tasks):

@@ -12,7 +12,7 @@ from steelyard.core.errors import InputError
 from steelyard.core.lm.backend import Backend, Price
 from steelyard.core.lm.batch_apis import batch_api
 from steelyard.core.lm.borrowed import BorrowedBackend, without_credentials
-from steelyard.core.lm.endpoints import Endpoint, public_endpoint, resolve, split_endpoint
+from steelyard.core.lm.endpoints import public_endpoint, split_endpoint
 from steelyard.core.lm.hosted import HostedBackend
 from steelyard.core.lm.litellm_access import is_router, without_alias
 from steelyard.core.lm.scheduled import ScheduledLM
@@ -110,9 +110,9 @@ def _backend(model: ModelChoice, api_base: str | None, price: Price | None, trus
     if isinstance(model, dspy.BaseLM):
         return BorrowedBackend(model, price)
     if is_router(model):
-        return HostedBackend(name, Endpoint("router", None, None), price, router=model)
+        return HostedBackend(name, None, price, router=model)
     if not name.startswith("local/"):
-        return HostedBackend(name, resolve(name, api_base, trusted=trusted), price, in_bulk=in_bulk)
+        return HostedBackend(name, api_base, price, trusted=trusted, in_bulk=in_bulk)
 
     from steelyard.core.lm.downloads import local_lm
     from steelyard.core.lm.embedded import EmbeddedBackend

@@ -36,11 +36,17 @@ def on_device(model: Any, work: Callable[[str], T]) -> T:
     place = device()
     try:
         return work(_moved(model, place))
-    except RuntimeError as error:  # what torch raises for every failure of a device
+    except Exception as error:  # a missing compiler or library is not always torch's RuntimeError
         if place == "cpu":
             raise
-        _give_up(error)
-    return work(_moved(model, "cpu"))
+        failure = error.with_traceback(None)  # whose frames hold the GPU's memory
+    result = work(_moved(model, "cpu"))  # an error that is not the GPU's is raised here
+    _give_up(failure)
+    return result
+
+
+def gpu_in_use() -> bool:
+    return _device not in (None, "cpu")
 
 
 def _moved(model: Any, place: str) -> str:

@@ -77,44 +77,63 @@ class _Sign:
         return bool(words_count and re.search(self.words, text, re.IGNORECASE))
 
 
+LONGEST_WAIT = 600  # seconds; a provider that asks for more has run out of quota, and the run stops
+
 # All that we know of providers' errors. The first sign that fits decides. Words come before statuses and types
 # where providers use one status for several faults.
 _SIGNS = (
     _Sign(Fault.UNREACHABLE, types="ConnectionRefusedError gaierror ClientConnectorError SSLCertVerificationError"),
-    # One request that is larger than a minute's allowance can never be sent.
-    _Sign(
-        Fault.OVERFLOW,
-        types="RequestOverDeploymentTpmError",
-        words=r"request(?: is)? too large|tokens must be reduced|reduce (?:your|the) (?:message|request) size",
-    ),
-    _Sign(Fault.QUOTA, (402,), "BudgetExceededError", r"insufficient[_ ]quota|\wPerDay|limit: 0\b"),
-    _Sign(
-        Fault.RATE_LIMIT,
-        words=r"per[ _-]?(?:min|sec)|/min|\b[rt]pm\b|(?:retry|try again) (?:in|after) [\d.]+ ?(?:ms|s)|retryDelay"
-        r"|resource.{1,10}exhausted|enqueued token",
-        words_with=(400, 403, 413, 422, 429),
-    ),
-    _Sign(
-        Fault.QUOTA,
-        types="LMBillingError PaymentRequiredError",
-        words=r"insufficient[_ ](?:credit|balance|funds)|exceeded your current quota|credit balance|out of credits"
-        r"|usage limits|spending limit|billing[_ ]hard[_ ]limit|per[ -]day|(?:daily|monthly) (?:\w+ )?(?:quota|limit)",
-    ),
-    _Sign(Fault.RATE_LIMIT, (429,), "RateLimitError LMRateLimitError", r"rate[ _-]?limit|too many requests|throttl"),
+    # A filter may quote the row, whose words must not pass for those of a later sign.
     _Sign(
         Fault.FILTERED,
         (451,),
         "ContentPolicyViolationError RejectedRequestError BlockedPiiEntityError",
-        r"content[ _-]?(?:filter|polic|management|moderation|exists risk)|flagged|moderation|safety|guardrail"
-        r"|prohibited|usage (?:polic|guideline)|inappropriate|sensitive|unsafe|harmful|ResponsibleAI|data_?inspection"
-        r"|(?:prompt|content|input|output|response)(?: was| is| has been)? blocked",
+        r"content[ _-]?(?:filter|polic|management|moderation|exists risk)|flagged|moderation|safety(?!_id)|guardrail"
+        r"|prohibited|usage (?:polic|guideline)|inappropriate|(?<!case.)\bsensitive|unsafe content|harmful|high risk"
+        r"|(?:prompt|content|input|output|response|request)(?: was| is| has been)? (?:blocked|unsafe)|blocked by"
+        r"|violat(?:es|ing|ion of)\b|ResponsibleAI|data_?inspection|recitation|block_?(?:list|reason)|敏感|不安全",
         words_with=(400, 403, 422, 500),
     ),
+    # One request that is larger than a minute's allowance can never be sent.
+    _Sign(
+        Fault.OVERFLOW,
+        (413,),
+        "RequestOverDeploymentTpmError",
+        r"request(?: is)? too large|tokens must be reduced|reduce (?:your|the) (?:message|request) size",
+    ),
+    _Sign(
+        Fault.QUOTA,
+        (402,),
+        "BudgetExceededError",
+        r"insufficient[_ ](?:quota|credit|balance|funds)|\wPerDay|limit: 0\b|arrearage|余额不足|欠费|billing[_ ]hard"
+        r"|\b(?:credits?|balance|budget) (?:\w+ ){0,2}(?:depleted|exhausted|exceeded|insufficient|too low)"
+        r"|(?:out of|no|any|all available) credits|spend(?:ing)? (?:limit|cap)|requires billing|key limit exceeded"
+        r"|account\b.{0,100}\b(?:suspended|not active|deactivated)",
+    ),
+    _Sign(
+        Fault.RATE_LIMIT,
+        words=r"(?:per|each|every|/)[ _-]?(?:min|sec)|\b[rt]pm\b|resource.{1,10}exhausted|enqueued token"
+        r"|(?:retry|try again|resets?) (?:in|after) [\d.]+ ?(?:ms|s)|retryDelay|concurren\w+ (?:\w+ )?limit"
+        r"|current quota.{0,200}/rate-limit",
+        words_with=(400, 403, 422, 429),
+    ),
+    _Sign(
+        Fault.QUOTA,
+        types="LMBillingError PaymentRequiredError",
+        words=r"exceeded your current quota|credit balance|usage limits|(?:per[ -]|/ ?)(?:day|month)\b"
+        r"|(?:daily|weekly|monthly) (?:\w+ )?(?:quota|limit)",
+    ),
+    _Sign(
+        Fault.RATE_LIMIT, (429, 498), "RateLimitError LMRateLimitError", r"rate[ _-]?limit|too many requests|throttl"
+    ),
     # Chat templates and OpenAI refuse these with a 500 or a 403.
-    _Sign(Fault.REJECTED, words=r"log_?probs|roles must alternate|system role"),
+    _Sign(
+        Fault.REJECTED,
+        words=r"log_?probs|roles must alternate|system (?:role|message)|user and assistant roles|jinja|TemplateError",
+    ),
     _Sign(
         Fault.CREDENTIALS,
-        words=r"\bkey\b|api_key|credential|not authori[sz]ed|access to (?:\w+ )?model|country",
+        words=r"\bkey\b|api_key|credential|not authori[sz]ed|access to (?:\w+ )?model|country|security token",
         words_with=(403,),
     ),
     _Sign(Fault.FORBIDDEN, (403,)),
@@ -122,25 +141,33 @@ _SIGNS = (
         Fault.CREDENTIALS,
         (401,),
         "AuthenticationError LMAuthError LMNotConfiguredError",
-        r"api[_ ]key[_ ](?:not valid|invalid)|(?:invalid|incorrect)[_ ](?:x-)?api[_ -]key|authentication_error",
+        r"api[_ ]key[_ ](?:is |has )?(?:not valid|invalid|expired)|(?:invalid|incorrect)[_ ](?:x-)?api[_ -]key"
+        r"|authentication_error|location is not supported",
     ),
     _Sign(
         Fault.OVERFLOW,
-        (413,),
-        "ContextWindowExceededError",
-        r"context[ _-]?(?:length|window|size|limit)|(?:prompt|input|request)(?: is)? too (?:long|large)"
-        r"|too many (?:input )?tokens|exceeds the maximum number of tokens|reduce the length",
+        types="ContextWindowExceededError",
+        words=r"context[ _-]?(?:length|window|size|limit)|too many (?:input )?tokens|reduce the length"
+        r"|(?:prompt|input|request|string|message|conversation)s?(?: is| are)? too (?:long|large)"
+        r"|(?:max|maximum|range of)[ _](?:(?:model|prompt|input|sequence)[ _])?len|exceed.{0,30}token limit"
+        r"|\b(?:input|prompt)s?\W{1,2}(?:token|length).{0,60}(?:exceed|must|only supports|longer)"
+        r"|exceeds the maximum number of tokens|must have less than \d+ tokens|max_tokens must be at least 1, got -",
     ),
     _Sign(
         Fault.UNKNOWN_MODEL,
-        (404,),
-        words=r"model_not_found|(?:invalid|unknown) model|not a valid model"
-        r"|model\b.{0,100}(?:not found|does not exist)",
+        (404, 410),
+        words=r"model_not_found|(?:invalid|unknown) model|not a valid model|model (?:id\w* |name )?is invalid"
+        r"|model\b.{0,100}(?:not found|not exist|decommissioned)",
+        words_with=(400, 422, 500),
     ),
     _Sign(Fault.TIMEOUT, (408,), "Timeout APITimeoutError LMTimeoutError TimeoutException"),
-    _Sign(Fault.TRANSIENT, (409,), words=r"overloaded|temporar|server[_ ]error|try again|unavailable|timed out"),
+    _Sign(Fault.TRANSIENT, (409, 424, 499), words=r"overloaded|temporar|server[_ ]error|again later|timed out"),
     _Sign(Fault.REJECTED, tuple(range(400, 500)), words=r"invalid_request"),
 )
+_WAIT = re.compile(
+    r"(?:retry in|retry after|try again in|retryDelay|please wait)\W+((?:[\d.]+ ?(?:ms|[hms])[a-z]* ?)+)", re.IGNORECASE
+)
+_SECONDS = {"h": 3600, "m": 60, "s": 1, "ms": 0.001, "mil": 0.001}
 _REFUSED_UNSENT = {"UnsupportedParamsError", "LMUnsupportedFeatureError"}  # by litellm or DSPy, on this machine
 
 
@@ -152,24 +179,35 @@ def diagnose(error: Exception, secrets: Iterable[str] = ()) -> ProviderFault:
     text = re.split(r"\sTraceback|credential came from:|To fix:", str(getattr(error, "message", "") or error))[0]
     types = {kind.__name__ for cause in causes for kind in type(cause).__mro__}
     codes = [str(code) for cause in causes for name in ("code", "provider_code") if (code := getattr(cause, name, ""))]
-    fault = _classify(status, types, re.sub(r"litellm\.\w+: ", "", text), " ".join(codes), secrets)
-    fault.retry_after = next(filter(None, map(_asked_wait, causes)), fault.retry_after)
+    wait = next(filter(None, map(_asked_wait, causes)), None)
+    fault = _classify(status, types, re.sub(r"litellm\.\w+: ", "", text), " ".join(codes), secrets, wait)
     if types & _REFUSED_UNSENT:
         return ProviderFault(Fault.REJECTED, fault.message, sent=False)
     return fault
 
 
-def diagnose_body(error: Any, status: int | None = None, secrets: Iterable[str] = ()) -> ProviderFault:
-    """Read an error that came as a response's body, whatever its status, or among a batch's results."""
+def diagnose_body(
+    error: Any, status: int | None = None, secrets: Iterable[str] = (), wait: float | None = None
+) -> ProviderFault:
+    """Read an error that came as a response's body, whatever its status, or among a batch's results.
+
+    `wait` is the seconds that the response's headers asked for.
+    """
     if isinstance(error, str):
         with suppress(ValueError):
             error = json.loads(error)
+    if isinstance(error, list) and len(error) == 1:  # Gemini's
+        (error,) = error
     while isinstance(error, dict) and error.get("error"):
         error = error["error"]
     fields = error if isinstance(error, dict) else {}
-    if status is None and str(fields.get("code")).isdigit():
+    if status is None and str(fields.get("code")).isdigit() and 400 <= int(fields["code"]) < 600:
         status = int(fields["code"])
-    return _classify(status, (), str(fields.get("message") or error or f"status {status}"), _values(error), secrets)
+    text = str(fields.get("message") or error or f"status {status}")
+    # The message may only say that something went wrong, as OpenRouter's does of the hosts behind it.
+    behind = fields["metadata"].get("raw") if isinstance(fields.get("metadata"), dict) else None
+    details = [f"({detail})" for detail in (fields.get("param"), behind) if detail and str(detail) not in text]
+    return _classify(status, (), " ".join([text, *details]), _values(error), secrets, wait)
 
 
 def _values(error: Any) -> str:
@@ -179,15 +217,33 @@ def _values(error: Any) -> str:
     return str(error)
 
 
-def _classify(status: Any, types: Iterable[str], text: str, codes: str, secrets: Iterable[str]) -> ProviderFault:
+def _classify(
+    status: Any, types: Iterable[str], text: str, codes: str, secrets: Iterable[str], wait: float | None
+) -> ProviderFault:
     message = " ".join(redact(text, secrets).split())
-    clues = f"{message} {codes}"
+    wait = wait or _stated_wait(f"{message} {codes}")
+    clues = f"{message} {codes}" + (f" retry in {wait:.0f} s" if wait and wait <= 60 and status == 429 else "")
     kind = next((sign.kind for sign in _SIGNS if sign.fits(status, types, clues)), Fault.TRANSIENT)
-    sizes = re.search(r"limit:? (\d+)\D.{0,40}?requested:? ~?(\d+)", clues.replace(",", ""), re.IGNORECASE)
-    if kind is Fault.RATE_LIMIT and sizes and int(sizes[2]) > int(sizes[1]):
+    if kind is Fault.RATE_LIMIT and wait and wait > LONGEST_WAIT:
+        kind = Fault.QUOTA
+    if kind is Fault.RATE_LIMIT and _is_over_the_whole_limit(clues):
         kind = Fault.OVERFLOW
-    wait = re.search(r"(?:retry in|retry after|try again in|retryDelay)\W+(\d+(?:\.\d+)?) ?s", clues, re.IGNORECASE)
-    return ProviderFault(kind, message[:400], float(wait[1]) if wait else None, sent=kind is not Fault.UNREACHABLE)
+    return ProviderFault(kind, message[:400], wait, sent=kind is not Fault.UNREACHABLE)
+
+
+def _stated_wait(text: str) -> float | None:
+    """The seconds in "try again in 1m3.5s" and the like."""
+    found = _WAIT.search(text)
+    parts = re.findall(r"(\d+(?:\.\d+)?) ?(ms|mil|[hms])", found[1].lower()) if found else []
+    return sum(float(amount) * _SECONDS[unit] for amount, unit in parts) or None
+
+
+def _is_over_the_whole_limit(text: str) -> bool:
+    """Whether one request asked for more tokens than a minute allows, so that waiting cannot help."""
+    text = re.sub(r"(?<=\d),(?=\d{3})", "", text.lower())
+    limit = re.search(r"limit(?: of| is|:)? (\d+)", text)
+    asked = re.search(r"(?:requested|request (?:needs|requires|has|of|uses)):? ~?(\d+)", text)
+    return bool(limit and asked and int(asked[1]) > int(limit[1]))
 
 
 def redact(text: str, secrets: Iterable[str] = ()) -> str:

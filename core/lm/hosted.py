@@ -5,7 +5,7 @@ from typing import Any
 
 from steelyard.core.lm.backend import Call, ModelInfo, Price, Reply
 from steelyard.core.lm.caching import with_cache_mark
-from steelyard.core.lm.endpoints import Endpoint, is_free, public_endpoint
+from steelyard.core.lm.endpoints import Endpoint, is_free, public_endpoint, resolve
 from steelyard.core.lm.failures import Fault, ProviderFault, diagnose
 from steelyard.core.lm.litellm_access import (
     import_litellm,
@@ -27,8 +27,16 @@ class HostedBackend:
     """
 
     def __init__(
-        self, model: str, endpoint: Endpoint, price: Price | None, *, in_bulk: bool = False, router: Any = None
+        self,
+        model: str,
+        api_base: str | None,
+        price: Price | None,
+        *,
+        trusted: bool = True,
+        in_bulk: bool = False,
+        router: Any = None,
     ) -> None:
+        endpoint = Endpoint("router", None, None) if router else resolve(model, api_base, trusted=trusted)
         self.endpoint = endpoint
         self._in_bulk, self._router = in_bulk, router
         deployed = router.get_model_list()[0]["litellm_params"]["model"] if router else model

@@ -9,6 +9,7 @@ import atexit
 import functools
 import json
 import os
+import re
 import ssl
 import urllib.request
 from collections.abc import Iterable
@@ -28,7 +29,7 @@ from steelyard.core.lm.loop import background_loop
 FILTERED = "its content filter stopped the reply"
 _THINKING_FIELDS = ("reasoning_content", "reasoning_details", "reasoning_items", "thinking_blocks")
 _ACCOUNT_HEADERS = {"OPENAI_ORG_ID": "OpenAI-Organization", "OPENAI_PROJECT_ID": "OpenAI-Project"}
-_FILTER_ENDINGS = {"content_filter", "refusal", "safety", "guardrail_intervened", "prohibited_content", "sensitive"}
+_FILTER_ENDINGS = re.compile("filter|refusal|safety|guardrail|prohibited|sensitive|recitation|blocklist|spii")
 
 
 class _Alternative(msgspec.Struct, gc=False):
@@ -87,9 +88,13 @@ def _read(body: bytes, call: Call, secrets: Iterable[str]) -> Reply:
     choice = completion.choices[0] if completion.choices else _Choice()
     if error := completion.error or choice.error:
         raise diagnose_body(error, secrets=secrets)
+    if completion.choices is None:  # an error in some other shape
+        raise diagnose_body(body.decode(errors="replace"), secrets=secrets)
     ending, message, usage = (choice.finish_reason or "").lower(), choice.message or {}, completion.usage or {}
     refusal = message.get("refusal") or (message.get("provider_specific_fields") or {}).get("refusal")
-    refusal = refusal or (FILTERED if ending in _FILTER_ENDINGS else "")
+    refusal = refusal or (FILTERED if _FILTER_ENDINGS.search(ending) else "")
+    if "context_window" in ending:
+        raise ProviderFault(Fault.OVERFLOW, "the prompt and reply filled the model's context")
     if not refusal and (choice.message is None or ending == "error"):
         raise ProviderFault(Fault.TRANSIENT, "the reply held no message")
     text = _text(message.get("content"))
@@ -156,9 +161,7 @@ async def post_chat(model: str, endpoint: Endpoint, call: Call) -> bytes:
     except aiohttp.ClientError as error:
         raise diagnose(error, secrets) from None
     if response.status >= 400:
-        fault = diagnose_body(content.decode(errors="replace"), response.status, secrets)
-        fault.retry_after = retry_after(response.headers) or fault.retry_after
-        raise fault
+        raise diagnose_body(content.decode(errors="replace"), response.status, secrets, retry_after(response.headers))
     return content
 
 

@@ -10,15 +10,16 @@ from steelyard.core.lm.backend import Call, ModelInfo, Reply
 MOST_ROOM = 16_384
 _ROOM_TO_REASON = {"none": 0, "minimal": 2048, "low": 4096, "medium": 8192}  # tokens; MOST_ROOM for higher efforts
 _KEPT_THOUGHTS = 5000
+_UNNAMED = ModelInfo("The model")
 _OPENING = {"role": "user", "content": "(The conversation begins.)"}
-_SYSTEM_ROLE = re.compile(r"\bsystem\b|developer instruction", re.IGNORECASE)
+_SYSTEM_ROLE = re.compile(r"\bsystem(?![a-z])|developer instruction|\buser\W+(?:and |or )?\W*assistant", re.IGNORECASE)
 _TURN_ORDER = re.compile(r"alternat|(first|start|begin|open).{0,40}\buser\b|\buser\b.{0,30}first", re.IGNORECASE)
 
 Messages = Sequence[Mapping[str, Any]]
 
 
 class Quirks:
-    def __init__(self, model: ModelInfo) -> None:
+    def __init__(self, model: ModelInfo = _UNNAMED) -> None:
         self.notes: list[str] = []
         self.gives_probabilities: bool | None = None  # None until a reply has them, or several in a row have none
         self._model = model

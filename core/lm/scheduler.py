@@ -41,9 +41,11 @@ Accept = Callable[[Reply], bool]
 DEFAULT_CONCURRENCY = 16
 DEFAULT_TIMEOUT = 60.0
 FIRST_PAUSE = 0.25
-LONGEST_PAUSE = 120.0
+LONGEST_BACKOFF = 15.0
+LONGEST_PAUSE = 120.0  # when the provider asks for longer
 REASONING_EFFORTS = ("none", "minimal", "low", "medium", "high", "xhigh")
 TRIES_FOR_PROBABILITIES = 5
+TRIES_BEFORE_WARNING = 7  # about 15 seconds of waiting for one call
 FORBIDDEN_CALLS = 3  # with no call answered, this many 403s are about the key and not about the rows
 _ATTEMPTS = {Fault.RATE_LIMIT: 30, Fault.TRANSIENT: 8, Fault.UNREACHABLE: 8, Fault.TIMEOUT: 4}
 _REMINDER = "\n\nReply in exactly the format that was asked for, with nothing else."
@@ -282,7 +284,7 @@ class Scheduler:
         model, call = request.backend.info, request.call
         quirks = self._quirks_of(model)
         faults: Counter[Fault] = Counter()
-        truncations = 0
+        truncations, billed = 0, self.usage.prompt_tokens
         while True:
             async with nullcontext(None) if request.batcher else self._limit.slot() as era:
                 sent = quirks.apply(call)
@@ -312,9 +314,11 @@ class Scheduler:
             if fault.kind is Fault.REJECTED and quirks.learn_from_refusal(sent, fault.message):
                 continue
             faults[fault.kind] += 1
+            if fault.kind is Fault.RATE_LIMIT:
+                fault = self._explain_rate_limit(model, fault, faults[fault.kind], self.usage.prompt_tokens > billed)
             self._give_up_if_hopeless(model, fault, faults[fault.kind])
             if not request.batcher:
-                backoff = min(15.0, FIRST_PAUSE * 2 ** (faults.total() - 1)) * random.uniform(0.5, 1.0)
+                backoff = min(LONGEST_BACKOFF, FIRST_PAUSE * 2 ** (faults.total() - 1)) * random.uniform(0.5, 1.0)
                 await asyncio.sleep(min(LONGEST_PAUSE, max(fault.retry_after or 0.0, backoff)))
 
     async def _attempt(self, request: Request, call: Call, timeout: float | None) -> Reply:
@@ -345,6 +349,12 @@ class Scheduler:
         about_key = not answers and self._forbidden[model.address] >= FORBIDDEN_CALLS
         return replace(fault, kind=Fault.CREDENTIALS if about_key else Fault.REJECTED)
 
+    def _explain_rate_limit(self, model: ModelInfo, fault: ProviderFault, times: int, answering: bool) -> ProviderFault:
+        """One that lets no call through, however long we wait, is a spent quota in words that we do not know."""
+        if times == TRIES_BEFORE_WARNING or (fault.retry_after or 0) > LONGEST_BACKOFF:
+            self._warn(f"{model.address} is limiting the rate, so calls are waiting.", f" It says: {fault.message}")
+        return fault if answering or times < _ATTEMPTS[Fault.RATE_LIMIT] else replace(fault, kind=Fault.QUOTA)
+
     def _give_up_if_hopeless(self, model: ModelInfo, fault: ProviderFault, times: int) -> None:
         where, cause = model.address, fault.message
         # A server that has answered may only be restarting; one that never has is the wrong address.
@@ -372,10 +382,10 @@ class Scheduler:
             self._quirks[model.address] = Quirks(model)
         return self._quirks[model.address]
 
-    def _warn(self, message: str) -> None:
+    def _warn(self, message: str, detail: str = "") -> None:
         if message not in self._warned:
             self._warned.add(message)
-            logger.warning(message)
+            logger.warning(message + detail)
 
 
 def _default_effort(model: ModelInfo, judging: bool) -> str | None:

@@ -69,6 +69,6 @@ def _expected_words(network: Network, text: str, temperature: float) -> Any:
 
     def step(batch: dict[str, Any]) -> Any:
         logits = network.model(**batch).logits[batch["input_ids"] == mask]
-        return (logits.double() / temperature).softmax(dim=-1).cpu()
+        return (logits.cpu().double() / temperature).softmax(dim=-1)  # MPS has no doubles
 
     return torch.stack(network.run(copies, step)).mean(dim=0) if copies else None

@@ -9,6 +9,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
+from steelyard.core.lm.devices import gpu_in_use
+
 T = TypeVar("T")
 
 # One model call at a time: each already uses every core, and tokenizers are not safe to share between threads.
@@ -17,6 +19,7 @@ IDLE_ALLOWANCE_MB = 1000
 _WORTH_COLLECTING_MB = 500  # a collection takes a second, and most of a model is freed without one
 
 _loaded: dict[Hashable, tuple[Any, int]] = {}  # least recently used first
+_inherited: list[Any] = []
 
 
 def shared(key: Hashable, size_mb: int, load: Callable[[], T]) -> T:
@@ -51,3 +54,14 @@ def release_models() -> None:
             gc.collect()
         if torch := sys.modules.get("torch"):
             torch.cuda.empty_cache()
+
+
+def _set_aside_gpu_models() -> None:
+    """A forked child can neither use nor free what is on its parent's GPU, so it loads its own models."""
+    if gpu_in_use():
+        _inherited.extend(_loaded.values())
+        _loaded.clear()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_set_aside_gpu_models)

@@ -1,13 +1,14 @@
-"""How near `steelyard score` comes to the limit that latency sets, and how it grows with ten times the rows.
+"""How near `steelyard score` comes to the limit that latency sets.
 
-    python -m runs.benchmarks.scoring_speed [--rows 2000] [--latency 0.2] [--concurrency 16] [--times 1 10]
+    python -m runs.benchmarks.scoring_speed [--rows 2000] [--latency 0.2] [--concurrency 16] [--against PYTHON]
 
 The metric is learned from the bundled sample against the scripted provider, with judges only, so that a row is one
-call. Each run is the whole command, with an empty store.
+call. Each run is the whole command, with an empty store. --times 1 10 also scores ten times the rows. With --against,
+that Python's installation learns the metric, as it may not read today's files, and both score with it.
 """
 
-import argparse
 import json
+import sys
 import tempfile
 import threading
 import time
@@ -20,17 +21,19 @@ from runs.harness import OUT, SAMPLE, SAMPLE_TASK, SCRIPTED, Record
 FOLDER = OUT / "scoring_speed"
 
 
-def one_panel_metric() -> Path:
+def one_panel_metric(against: str | None) -> Path:
     """Learned once, and kept in runs/out/."""
-    metric = FOLDER / "metric.json"
-    if not metric.exists():
+    folder = FOLDER / ("other" if against else "own")
+    if not (metric := folder / "metric.json").exists():
         with harness.scripted_provider(0, SAMPLE) as url:
-            flags = ["--lm", SCRIPTED, "--api-base", url, "--judges-only", "--check-rows", 0, "--out", FOLDER]
-            harness.succeeded(harness.steelyard(FOLDER / "home", "learn", SAMPLE, "--task", SAMPLE_TASK, *flags))
+            flags = ["--lm", SCRIPTED, "--api-base", url, "--check-rows", 0, "--out", folder]
+            flags += ["--model-seconds", 0] if against else ["--judges-only"]
+            learn = "learn", SAMPLE, "--task", SAMPLE_TASK, *flags
+            harness.succeeded(harness.steelyard(FOLDER / "home", *learn, python=against or sys.executable))
     return metric
 
 
-def measure(metric: Path, count: int, latency: float, concurrency: int) -> Record:
+def measure(metric: Path, count: int, latency: float, concurrency: int, python: str) -> Record:
     rows = ({"input": f"{row['input']} #{n}", "output": row["output"]} for n, row in enumerate(_sample(count)))
     with tempfile.TemporaryDirectory() as folder, harness.scripted_provider(latency, SAMPLE) as url:
         home = Path(folder)
@@ -39,7 +42,7 @@ def measure(metric: Path, count: int, latency: float, concurrency: int) -> Recor
         waits: list[float] = []
         watcher = threading.Thread(target=lambda: waits.append(_seconds_to_first_call(url)), daemon=True)
         watcher.start()
-        run = harness.succeeded(harness.steelyard(home, "score", metric, data, *flags))
+        run = harness.succeeded(harness.steelyard(home, "score", metric, data, *flags, python=python))
         watcher.join()
         calls = harness.served(url)["calls"]
     limit = calls * latency / concurrency
@@ -68,19 +71,18 @@ def _seconds_to_first_call(url: str) -> float:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser = harness.command_line(__doc__)
     parser.add_argument("--rows", type=int, default=2000)
     parser.add_argument("--latency", type=float, default=0.2)
     parser.add_argument("--concurrency", type=int, default=16)
-    parser.add_argument("--times", type=int, nargs="+", default=[1, 10], help="multiples of --rows to score")
+    parser.add_argument("--times", type=int, nargs="+", default=[1], help="multiples of --rows to score")
+    parser.add_argument("--against", metavar="PYTHON")
     args = parser.parse_args()
-    FOLDER.mkdir(parents=True, exist_ok=True)
-    metric, runs = one_panel_metric(), []
+    metric = one_panel_metric(args.against)
     for times in args.times:
-        runs.append(measure(metric, times * args.rows, args.latency, args.concurrency))
-        growth = {f"{name}_ratio": round(runs[-1][name] / runs[0][name], 2) for name in ("seconds", "peak_mb")}
-        print(json.dumps(runs[-1] | (growth if len(runs) > 1 else {})), flush=True)
-    harness.write_rows(FOLDER / "results.jsonl", runs)
+        for python in filter(None, (sys.executable, args.against)):
+            figures = measure(metric, times * args.rows, args.latency, args.concurrency, python)
+            print("This installation:" if python == sys.executable else "The other:", json.dumps(figures), flush=True)
 
 
 if __name__ == "__main__":
