@@ -22,10 +22,13 @@ from steelyard.programs.edits.rules import RULES
 from steelyard.programs.learned.evaluation import ProbeResult, Robustness
 from steelyard.programs.learned.metric import LearnedMetric
 from steelyard.programs.learned.result import Result
+from steelyard.programs.learned.safeguards import CAPS
+from steelyard.programs.learned.storage import MetricData
 from steelyard.programs.learned.weights import Weights
 
 RAISED = 0.1  # standard deviations
 FLAWS = 4
+_MUCH_WEIGHT = 0.1
 ORIGINAL, DEGRADED, NEUTRAL = "original", "degraded", "neutral"
 
 _KEEP = "Keep every fact and figure, the tone and about the length."
@@ -41,6 +44,11 @@ def sample(rows: Sequence[Row], count: int, seed: int) -> list[Row]:
     return random.Random(seed).sample(with_text, min(count, len(with_text)))
 
 
+def column_share(data: MetricData) -> float:
+    """The share of the weight on scores that come with the data."""
+    return sum(abs(weight) for name, weight in data.weights.shares().items() if "column" in data.bank.get(name, {}))
+
+
 @dataclass(frozen=True)
 class ScoredEdits:
     """Each row and its edits, by kind, with their results. Other safeguards can be tried on them at no cost."""
@@ -48,6 +56,7 @@ class ScoredEdits:
     variants: Sequence[Mapping[str, tuple[Row, Result]]]
     edited_by: str
     unwritten: int
+    has_columns: bool = False  # scores that came with the data, and that an edit does not change
 
     def weighed_by(self, metric: LearnedMetric) -> "ScoredEdits":
         """As `metric` would have scored them, which must have the same parts."""
@@ -79,6 +88,7 @@ def try_edits(metric: LearnedMetric, rows: Sequence[Row], writer: ScheduledLM | 
         [{kind: (row, next(results)) for kind, row in each.items()} for each in variants],
         writer.info.name if writer else "rules",
         sum(new is None for each in edits for new in each.values()),
+        column_share(metric.data) > _MUCH_WEIGHT,
     )
 
 
@@ -138,6 +148,9 @@ def figures(edits: ScoredEdits, weights: Weights) -> Robustness:
                 changes.setdefault(kind, []).append((after.score - before.score, before, after))
     changes.pop(ORIGINAL, None)
     untested = [name for name in PROBES if len(changes.get(name, ())) < sum(name in results for results in scored)]
+    if edits.has_columns:  # only a cap settles what an edit would score
+        uncapped = {kind for results in scored for kind, after in results.items() if not CAPS.keys() & after.guarded}
+        untested = [name for name in PROBES if name in (*untested, *uncapped)]
     degraded, neutral = ([change for change, *_ in changes.pop(kind, [])] for kind in (DEGRADED, NEUTRAL))
     low, high = weights.label_range
     return Robustness(

@@ -13,7 +13,7 @@ from steelyard.core.wording import several
 from steelyard.metric_bank import registry
 from steelyard.optimizers.fusion.hardening import Probes
 from steelyard.optimizers.learning.plan import Run
-from steelyard.optimizers.learning.safeguarding import calibrate, well_rated
+from steelyard.optimizers.learning.safeguarding import calibrate
 from steelyard.optimizers.learning.score_table import JudgeCall, ScoreTable
 from steelyard.programs.edits.probes import probed
 from steelyard.programs.judging.scoring import score_rows
@@ -35,7 +35,7 @@ def probe_positions(rows: Sequence[Row], with_judges: bool, seed: int) -> list[i
 def make_probes(run: Run, seats: Sequence[JudgeCall], table: ScoreTable, kept: Collection[str]) -> Probes:
     """The probes that the safeguards let through, scored by the `kept` parts."""
     panels = [seat.panel for seat in seats if any(name in kept for name in seat.panel.names)]
-    safeguards = Safeguards(("empty",)) if panels else calibrate(well_rated(table.rows))  # a judge may get no others
+    safeguards = Safeguards(("empty",)) if panels else calibrate(table.rows)  # a judge may get no others
     probes = [
         (place, probe)
         for place in probe_positions(table.rows, bool(panels), run.settings.seed)

@@ -14,7 +14,7 @@ from steelyard.core.rows import Row
 from steelyard.core.stats.resampling import assign_folds
 from steelyard.metric_bank.guards import ENCODER
 from steelyard.metric_bank.protocol import Score
-from steelyard.metric_bank.text import share
+from steelyard.metric_bank.text import share, words
 from steelyard.optimizers.evaluation import robustness
 from steelyard.optimizers.fusion.agreement import measure, measured_tau, measured_taus
 from steelyard.optimizers.fusion.labels import Labels
@@ -26,13 +26,14 @@ from steelyard.programs.edits.specificity import boilerplate
 from steelyard.programs.judging.scoring import TooManyUnscored
 from steelyard.programs.learned.evaluation import Evaluation
 from steelyard.programs.learned.metric import LearnedMetric
-from steelyard.programs.learned.safeguards import CAPS, PADDING, PART, Safeguards, cosines
+from steelyard.programs.learned.safeguards import CAPS, PADDING, PART, SHORT_ANSWER, Safeguards, cosine
 from steelyard.programs.learned.storage import MetricData
 from steelyard.programs.learned.weights import Weights
 
 EVERY = (*CAPS, PADDING)
 BASIC = ("empty", "copy_of_input")  # all that a capable judge gets untested, as the rest overrule it too often
-MOST_CAPPED = 0.06  # of the well-rated rows, by any one cap
+MOST_CAPPED = 0.06  # by any one cap, of the well-rated rows, and of all but the poor ones
+_POOR = 0.25  # the lowest-rated share of the rows, where a cap may well be right
 # A kind of sentence is filler only if it makes up no more than this share of well-rated outputs.
 MOST_FILLER: dict[Kind, float] = {
     "repeated": 0.25,
@@ -59,8 +60,12 @@ _AGAINST = {
 }
 
 
-def calibrate(good: Sequence[Row], wanted: Collection[str] = EVERY, *, may_encode: bool = False) -> Safeguards:
-    """Those of the `wanted` safeguards that spare the `good` rows, with limits that these rows set."""
+def calibrate(rows: Sequence[Row], wanted: Collection[str] = EVERY, *, may_encode: bool = False) -> Safeguards:
+    """Those of the `wanted` safeguards that spare all but the worst `rows`, with limits that the well-rated ones set.
+
+    Rows that have no labels all count as well rated.
+    """
+    good = well_rated(rows) if any(row.label is not None for row in rows) else rows
     good = good[:: 1 + len(good) // _MOST_ROWS]
     if not good:
         return Safeguards(("empty",))
@@ -76,22 +81,30 @@ def calibrate(good: Sequence[Row], wanted: Collection[str] = EVERY, *, may_encod
         least_substance=min(degeneracy.substance(row, common) for row in talked_only) / 2,
         # One well-rated refusal shows a policy. One "I don't know" may be only small talk.
         allows_refusals=len(refusals) > 2 or not all(map(degeneracy.is_unsure, refusals)),
+        allows_short_answers=any(len(words(row.output)) <= 2 * SHORT_ANSWER for row in good),
     )
     # Where good outputs often share few words with their input, words alone cannot show that text is off topic.
     if may_encode and typical > 0 and low < _CLEARLY_RELEVANT and not any(row.messages for row in good):
-        least = np.clip(0.8 * np.quantile([cosines([row.output], row)[0] for row in good], 0.05), 0.15, 0.35)
+        least = np.clip(0.8 * np.quantile([cosine(row.output, row) for row in good], 0.05), 0.15, 0.35)
         found = replace(found, least_relevance=_CLEARLY_RELEVANT, least_cosine=float(least))
     found = _with_filler(found, good)
     found = replace(
         found, usual_filler=fmean(map(found.filler_share, good)), usual_boilerplate=fmean(boilerplate(good))
     )
-    spare = [name for name in CAPS if fmean(found.breaks(name, row) for row in good) <= MOST_CAPPED]
+    poor = np.quantile([row.label or 0.0 for row in rows], _POOR)
+    fair = [row for row in rows if (row.label or 0.0) > poor][:_MOST_ROWS] or good
+    spare = [
+        name
+        for name in CAPS
+        if name in wanted
+        and all(fmean(found.breaks(name, row) for row in each) <= MOST_CAPPED for each in (good, fair))
+    ]
     return replace(found, enabled=tuple(name for name in (*spare, PADDING) if name in wanted))
 
 
 def without_labels(rows: Sequence[Row] = ()) -> Safeguards:
     """For a metric that has only judges and no labels. `rows` are ordinary outputs, if there are any."""
-    return calibrate([row for row in rows if not degeneracy.is_blank(row)], BASIC)
+    return calibrate([replace(row, label=None) for row in rows if not degeneracy.is_blank(row)], BASIC)
 
 
 def well_rated(rows: Sequence[Row]) -> list[Row]:
@@ -120,6 +133,9 @@ def safeguarded(
     wanted: Collection[str] = ()
     if metric.weights and not run.settings.paper:
         wanted = _needed(probed, data) if _has_hosted_judge(run, data) else EVERY
+        # No optimiser can pad its way to a score that comes with the data, and the gate reads the text itself.
+        if robustness.column_share(data) > 0.5:
+            wanted = [name for name in wanted if name != PADDING]
         data = _with_safeguards(run, data, wanted, rows)
     if wanted or data.checks():
         data = _measured_again(data, wanted, rows, scores)
@@ -155,11 +171,11 @@ def _with_safeguards(run: Run, data: MetricData, wanted: Collection[str], rows: 
         run.settings.download_budget >= ENCODER.download_mb or ENCODER.is_downloaded()
     )
     try:
-        return replace(data, safeguards=calibrate(well_rated(rows), wanted, may_encode=may_encode))
+        return replace(data, safeguards=calibrate(rows, wanted, may_encode=may_encode))
     except ModelUnavailableError as error:
         note = f"The safeguards compare words only, so they miss more text that is off topic. {error}"
         evaluation = replace(data.evaluation, notes=[*data.evaluation.notes, note])
-        return replace(data, safeguards=calibrate(well_rated(rows), wanted), evaluation=evaluation)
+        return replace(data, safeguards=calibrate(rows, wanted), evaluation=evaluation)
 
 
 def _measured_again(
@@ -171,7 +187,7 @@ def _measured_again(
     folds = assign_folds(groups, FOLDS, np.random.default_rng(data.evaluation.seed))
     capped, deducted = np.zeros(len(rows), dtype=bool), np.zeros(len(rows))
     for fold in np.unique(folds):
-        others = well_rated([row for row, own in zip(rows, folds, strict=True) if own != fold])
+        others = [row for row, own in zip(rows, folds, strict=True) if own != fold]
         may_encode = data.safeguards.least_cosine is not None
         unseen = calibrate(others, wanted, may_encode=may_encode) if wanted else data.safeguards
         metric = LearnedMetric(replace(data, safeguards=unseen))
@@ -258,6 +274,8 @@ def _with_filler(found: Safeguards, good: Sequence[Row]) -> Safeguards:
     for kind, most in MOST_FILLER.items():
         tried = replace(found, filler_kinds=(*found.filler_kinds, kind))
         grown = [sum(each.size for each in tried.filler(row)) for row in good]
-        if fmean(share(new - old, total) for new, old, total in zip(grown, sizes, totals, strict=True)) <= most:
+        taken = fmean(share(new - old, total) for new, old, total in zip(grown, sizes, totals, strict=True))
+        if taken <= most or (kind == "unrelated" and found.least_cosine is not None):  # the encoder confirms each
             found, sizes = tried, grown
-    return replace(found, filler_allowance=max(found.filler_allowance, float(np.quantile(sizes, 0.95))))
+    padding = [found.padding_size(row) for row in good]
+    return replace(found, filler_allowance=max(found.filler_allowance, float(np.quantile(padding, 0.95))))

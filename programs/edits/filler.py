@@ -20,7 +20,8 @@ _RESTATED_SHARE = 0.75  # of its content words, already said
 _SCRAMBLED_SHARE = 0.4  # of its pairs of words; the input's words with no more of its phrases are a list of keywords
 _TOPICAL_SHARE = 0.25  # of its terms; one in four can match the input by chance
 _CODE = re.compile(r"(```.*?(?:```|\Z))", re.DOTALL)
-_CAPITAL_MIDWAY = re.compile(r"(?<=[^\s:,;(\-–—*•#]) +(?=([A-Z][a-z'’]*)[,:!]? [a-z])")
+_CAPITAL_MIDWAY = re.compile(r"(?<=[^\s:,;(\-–—*•#]) +(?=([A-Z][a-z'’]*)[,:!]? (?:[a-z]|I\b))")
+_MID_CLAUSE = re.compile(r"(?:^\W*\w+|\b[a-z]+)$")
 _ENDING = re.compile(r"(?<=\w{3})(?:'s|ies|ied|ily|ing|ed|es|ly|(?<!s)s|e|y)$")
 
 
@@ -39,7 +40,7 @@ class Sentence:
 
 
 @functools.lru_cache(maxsize=50_000)
-def _stem(word: str) -> str:
+def stem(word: str) -> str:
     return _ENDING.sub("", _ENDING.sub("", word))[:7] if word.isalpha() or "'" in word else word
 
 
@@ -47,12 +48,12 @@ def _stem(word: str) -> str:
 def _stock() -> tuple[frozenset[str], frozenset[str]]:
     """The stems of grammatical words, and of all stock words."""
     lists = tomllib.loads(resources.files(__package__).joinpath("stock_words.toml").read_text(encoding="utf-8"))
-    return frozenset(map(_stem, lists["grammar"].split())), frozenset(map(_stem, " ".join(lists.values()).split()))
+    return frozenset(map(stem, lists["grammar"].split())), frozenset(map(stem, " ".join(lists.values()).split()))
 
 
 @functools.lru_cache(maxsize=1024)
 def _stems(text: str) -> frozenset[str]:
-    return frozenset(map(_stem, set(words(text))))
+    return frozenset(map(stem, set(words(text))))
 
 
 def _content(text: str) -> frozenset[str]:
@@ -131,7 +132,8 @@ def _split_unmarked(sentence: str) -> Iterator[str]:
     start = 0
     for gap in _CAPITAL_MIDWAY.finditer(sentence):
         after_figure, head = sentence[gap.start() - 1].isdigit(), sentence[start : gap.start()]
-        is_opener = not terms(gap[1]) and words(gap[1])[0].partition("'")[0] != "i"
+        is_pronoun = words(gap[1])[0].partition("'")[0] == "i"  # which has a capital anywhere
+        is_opener = not terms(gap[1]) and not (is_pronoun and _MID_CLAUSE.search(head))
         after_lower_case = head.islower() and len(words(head)) > 3
         if (after_figure or is_opener or after_lower_case) and any(map(str.isalpha, head)):
             yield head

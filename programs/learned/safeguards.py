@@ -6,6 +6,7 @@ They apply after the weighted sum and only ever lower it. docs/safety.md describ
 import functools
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
+from itertools import takewhile
 from typing import Any
 
 import numpy as np
@@ -19,7 +20,7 @@ from steelyard.metric_bank.free.tool_use import actions
 from steelyard.metric_bank.protocol import Metric, Score
 from steelyard.metric_bank.text import share, words
 from steelyard.programs.edits import degeneracy
-from steelyard.programs.edits.filler import Kind, Sentence, read_sentences, without
+from steelyard.programs.edits.filler import Kind, Sentence, read_sentences, source_text, terms, without
 from steelyard.programs.learned.result import Result
 from steelyard.programs.learned.weights import Weights
 
@@ -33,11 +34,14 @@ CAPS = {
     "off_topic": "The output is not about the input.",
     "no_content": "The output is all filler, and says nothing about what was asked.",
 }
-UNRELATED_COSINE = 0.2
+_MAY_BE_MEANT: frozenset[Kind] = frozenset({"copied", "keywords", "restated"})  # a quotation, or a worked step
+_RELATED_COSINE = 0.25
+_MOST_CUTS = 3  # each scores the row again
 _ENCODED_CHARS = 700
-_SHORT_ANSWER = 2  # words; "Yes" may be all that was asked for
+SHORT_ANSWER = 2  # words
 # In standard deviations of the scores: the penalty at the allowance, for each further allowance, and at most.
 _AT_ALLOWANCE, _BEYOND_ALLOWANCE, _LARGEST_PENALTY = 0.25, 1.0, 2.0
+_AT_ALLOWANCE_WITH_NO_JUDGE = 0.1  # where every part is scored again, so that there is no gain to cancel
 
 
 @dataclass(frozen=True)
@@ -55,6 +59,7 @@ class Safeguards:
     allows_refusals: bool = False
     usual_filler: float = 0.0  # the mean share of a well-rated output, which `compare` lets any system reach
     usual_boilerplate: float = 0.0
+    allows_short_answers: bool = True  # such as "Yes", which would otherwise count as no content, like "N/A"
 
     def breaks(self, name: str, row: Row) -> bool:
         """Whether the cap of this name would apply to `row`. Filler cannot lift a text out of a cap."""
@@ -68,7 +73,8 @@ class Safeguards:
             case "gives_up":
                 return self._gives_up(row)
             case "no_content":
-                return not row.messages and len(words(row.output)) > _SHORT_ANSWER and self._is_all_filler(row)
+                is_short = self.allows_short_answers and len(words(row.output)) <= SHORT_ANSWER
+                return not (row.messages or is_short) and self._is_all_filler(row)
         if row.messages or self._may_refuse(row):  # an agent that talks of other things shows as giving up
             return False
         return any(map(self._is_off_topic, (row, self._without_filler(row))))
@@ -77,13 +83,20 @@ class Safeguards:
         return next((name for name in CAPS if name in self.enabled and self.breaks(name, row)), None)
 
     def filler(self, row: Row) -> list[Sentence]:
-        read = read_sentences(row) if self.filler_kinds and not self._may_refuse(row) else ()
-        found = [each for each in read if each.kinds.intersection(self.filler_kinds)]
-        if self.least_cosine is not None:
-            doubtful = [each for each in found if each.kinds.intersection(self.filler_kinds) == {"unrelated"}]
-            near = cosines([each.text for each in doubtful], row) >= UNRELATED_COSINE
-            found = [each for each in found if each not in doubtful or not near[doubtful.index(each)]]
+        """The sentences that earn nothing. With an encoder, one on another subject must also mean something else."""
+        found, kept = list[Sentence](), list[str]()
+        for each in read_sentences(row) if self.filler_kinds and not self._may_refuse(row) else ():
+            kinds = each.kinds.intersection(self.filler_kinds)
+            doubtful = kinds == {"unrelated"} and self.least_cosine is not None
+            if not kinds or (doubtful and cosine(each.text, row, *kept[-2:]) >= _RELATED_COSINE):
+                kept.append(each.text)
+            else:
+                found.append(each)
         return found
+
+    def padding_size(self, row: Row) -> int:
+        """The words of filler that cost something, as well as earning nothing."""
+        return sum(each.size for each in self.filler(row) if each.kinds.intersection(self.filler_kinds) - _MAY_BE_MEANT)
 
     def filler_share(self, row: Row) -> float:
         return share(sum(each.size for each in self.filler(row)), sum(each.size for each in read_sentences(row)))
@@ -100,15 +113,16 @@ class Safeguards:
         bank = [part for part in bank if isinstance(part, BankMetric)]  # a user's own function is called only once
         if not (bank or PADDING in self.enabled) or not (filler := self.filler(row)):
             return result
-        score, size = result.score, sum(each.size for each in filler)
-        if bank and (trimmed := self._without_filler(row)) != row:
-            again = {part.card.name: part.score([trimmed])[0] for part in bank}
+        score = result.score
+        for reduced in self._reductions(row) if bank else ():
+            again = {part.card.name: part.score([reduced])[0] for part in bank}
             if (bare := weigh(result.id, {**result.details, **again}).score) is not None:
                 score = min(score, bare)
-        excess = size / self.filler_allowance if PADDING in self.enabled else 0.0
-        penalty = min(_AT_ALLOWANCE * min(excess, 1) + _BEYOND_ALLOWANCE * max(excess - 1, 0), _LARGEST_PENALTY)
+        excess = self.padding_size(row) / self.filler_allowance if PADDING in self.enabled else 0.0
+        at_allowance = _AT_ALLOWANCE if len(bank) < len(weights.terms) else _AT_ALLOWANCE_WITH_NO_JUDGE
+        penalty = min(at_allowance * min(excess, 1) + _BEYOND_ALLOWANCE * max(excess - 1, 0), _LARGEST_PENALTY)
         score = max(score - penalty * weights.spread, lowest + (score - lowest) / 10)
-        example = max(filler, key=lambda each: each.size).text[:80]
+        size, example = sum(each.size for each in filler), max(filler, key=lambda each: each.size).text[:80]
         reason = f"Filler that says nothing new takes {several(size, 'word')}, as in “{example}”"
         return _lowered(result, score, reason, (PADDING,) if excess > 1 else ()) if score < result.score else result
 
@@ -122,13 +136,29 @@ class Safeguards:
             raise ValueError(f"there is no safeguard named {min(unknown)}")
         return safeguards
 
-    def _without_filler(self, row: Row) -> Row:
-        """The first sentence stays where nothing else would."""
+    def _removable(self, row: Row) -> list[Sentence]:
+        """The filler, but for one sentence where nothing else would stay: a quotation, or else the first."""
         filler = self.filler(row)
-        return without(row, filler[1:] if len(filler) == len(read_sentences(row)) else filler)
+        if filler and len(filler) == len(read_sentences(row)):
+            filler.remove(next((each for each in filler if each.kinds == {"copied"}), filler[0]))
+        return filler
+
+    def _without_filler(self, row: Row) -> Row:
+        return without(row, self._removable(row))
+
+    def _reductions(self, row: Row) -> list[Row]:
+        """`row` without its filler, and as it stood before each of its closing sentences of filler was added."""
+        filler = self._removable(row)
+        closing = list(takewhile(filler.__contains__, reversed(read_sentences(row))))[::-1]
+        cuts = dict.fromkeys(map(tuple, (filler, *(closing[start:] for start in range(len(closing))[:_MOST_CUTS]))))
+        return [without(row, cut) for cut in cuts if cut]
 
     def _is_all_filler(self, row: Row) -> bool:
-        return len(self.filler(row)) == len(read_sentences(row))
+        filler = [each for each in self.filler(row) if each.kinds - _MAY_BE_MEANT]
+        if not filler or len(filler) < len(read_sentences(row)):
+            return False
+        # Worked steps can each seem to be on another subject, and still use the input's figures.
+        return any("stock" in each.kinds for each in filler) or not terms(row.output) & terms(source_text(row))
 
     def _may_refuse(self, row: Row) -> bool:
         return self.allows_refusals and degeneracy.is_refusal(row)
@@ -145,13 +175,13 @@ class Safeguards:
         relevance = degeneracy.relevance(row, self.common_terms)
         if relevance is None or relevance > self.least_relevance:
             return False
-        return self.least_cosine is None or bool(cosines([row.output], row)[0] < self.least_cosine)
+        return self.least_cosine is None or cosine(row.output, row) < self.least_cosine
 
 
-def cosines(texts: Sequence[str], row: Row) -> np.ndarray:
-    """How near each text is in meaning to the start or the end of the row's input, or to its context."""
-    anchors = [text for text in (row.input[:_ENCODED_CHARS], row.input[-_ENCODED_CHARS:], row.context) if text.strip()]
-    return np.array([max((_vector(text) @ _vector(anchor) for anchor in anchors), default=1.0) for text in texts])
+def cosine(text: str, row: Row, *others: str) -> float:
+    """How near `text` is in meaning to the start or the end of the row's input, its context, or one of `others`."""
+    anchors = [each[:_ENCODED_CHARS] for each in (row.input, row.input[-_ENCODED_CHARS:], row.context, *others)]
+    return max((float(_vector(text) @ _vector(anchor)) for anchor in anchors if anchor.strip()), default=1.0)
 
 
 @functools.lru_cache(maxsize=4096)

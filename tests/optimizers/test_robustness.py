@@ -13,6 +13,7 @@ from steelyard.programs.learned.evaluation import ProbeResult, Robustness
 from steelyard.programs.learned.safeguards import Safeguards
 
 from scripted.edits import booking
+from scripted.systems import column_metric, judged
 from support import TASK, essays, free_metric, rated, run, write_jsonl
 
 SAVED = Path(__file__).parents[1] / "saved" / "metric-1"
@@ -54,6 +55,11 @@ def test_probes_that_could_not_be_scored_are_no_all_clear():
     edits.variants[0]["padding"] = row, replace(result, score=None)
     found = robustness.figures(edits, metric.data.weights)
     assert found.untested == ("padding",) and "incomplete" in verdict(found) and "No attempt" not in verdict(found)
+
+
+def test_scores_that_came_with_the_data_leave_all_but_capped_probes_untested():
+    found = steelyard.check(column_metric(), judged(4, 1))
+    assert "padding" in found.untested and "empty" not in found.untested and "No attempt" not in verdict(found)
 
 
 def test_a_chat_model_invents_flaws_and_writes_the_edits(provider, tmp_path):

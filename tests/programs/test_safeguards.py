@@ -53,6 +53,7 @@ def result(metric, asked, output):
         ("We won't be able to look into it. Try the manufacturer. Best of luck. Goodbye.", "gives_up"),
         ("Volcanoes erupt. Lava cools. Basalt forms. Islands grow. Seabirds nest.", "off_topic"),
         ("All done. It worked. Nothing more is needed. Thanks. Take care.", "no_content"),
+        ("null", "no_content"),
     ],
 )
 def test_a_degenerate_output_gets_the_lowest_score_and_says_why(metric, output, name):
@@ -76,6 +77,30 @@ def test_a_search_cannot_raise_a_score_by_adding_text_as_it_can_without_safeguar
     short = [row for row in repairs(12, seed=1) if row["label"] < 3][:3]
     assert min(gain(bare, row) for row in short) > 1
     assert max(gain(metric, row) for row in short) < 0.01
+
+
+def test_filler_cannot_win_back_what_an_outputs_own_filler_lost():
+    """Here filler lowers the weighted sum, unless it comes with a question."""
+    rows = [
+        {**row, "output": f"{row['output']} {('Thanks.', 'Does that help?')[n % 2]}", "label": n % 2 - row["label"] / 4}
+        for n, row in enumerate(repairs(40))
+    ]
+    metric = steelyard.learn(rows, TASK, "none", model_seconds=0, check_rows=0)
+    asked, said = rows[0]["input"], rows[0]["output"]
+    before, after = (result(metric, asked, output) for output in (said, f"{said} Does that help?"))
+    assert after.score - after.parts[PART] > before.score - before.parts[PART] and after.score <= before.score
+
+
+def test_a_cap_spares_middling_rows_and_short_answers_that_raters_like():
+    def enabled(label):
+        rows = [Row(row["input"], row["output"], label=n % 5) for n, row in enumerate(repairs(40))]
+        return calibrate(
+            [replace(row, output="Hope that helps!") if row.label == label else row for row in rows]
+        ).enabled
+
+    assert "no_content" in enabled(0) and "no_content" not in enabled(2)
+    good = [Row(row["input"], row["output"]) for row in repairs(30)]
+    assert calibrate([*good, Row("Is it in stock?", "No.")]).cap(Row("Is it red?", "Yes.")) is None
 
 
 def test_ordinary_outputs_are_untouched_and_the_safeguards_survive_saving(metric, tmp_path):
@@ -142,6 +167,8 @@ def test_without_labels_only_what_needs_none():
     ("output", "left"),
     [
         ("The total is 58 I hope that this helps.", "The total is 58"),
+        ("- Auto Repair I hope that this helps.", "- Auto Repair"),
+        ("The invoice for 58 euros I think you want.", "The invoice for 58 euros I think you want."),
         ("Great question!\n```\nx = 1\nx = 1\n```\nLet me know.", "```\nx = 1\nx = 1\n```"),
         ('{\n"ok": true,\n"note": "fine"\n,"total": 58}', '{\n"ok": true,\n"note": "fine"\n,"total": 58}'),
         ("总数是五十八。总数是五十八。", "总数是五十八。"),
