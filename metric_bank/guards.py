@@ -76,7 +76,9 @@ class SentenceGuard:
         return _card(FILLER, description, implementation, cost="model", model=ENCODER.name, ran_original=True)
 
     def score(self, rows: Sequence[Row]) -> list[Score]:
-        vectors = embed(sentence for row in rows for sentence in sentences(row.output))
+        return self.score_with(rows, embed(sentence for row in rows for sentence in sentences(row.output)))
+
+    def score_with(self, rows: Sequence[Row], vectors: Mapping[str, np.ndarray]) -> list[Score]:
         direction, scores = np.array(self.direction), []
         for row in rows:
             odds = [(float(vectors[said] @ direction) + self.bias, said) for said in sentences(row.output)]

@@ -19,7 +19,6 @@ from support import TASK, rated, scripted_lm
 
 # The inner steps that have no equivalent today, or that take other arguments. None was documented.
 CHANGED = {
-    "metric_bank.guards:SentenceGuard.score_with",
     "optimizers.learning.estimate:retrieved_stand_ins",
     "optimizers.learning.estimate:stand_ins",
     "optimizers.optimization.estimate:spending",
