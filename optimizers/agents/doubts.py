@@ -5,7 +5,6 @@ from dataclasses import replace
 
 from steelyard.optimizers.agents.assessment import REWARD, Assessment
 from steelyard.optimizers.evaluation.doubts import ScoredSystem, degeneracies, first_shortcut
-from steelyard.optimizers.evaluation.shortcuts import shortcuts
 from steelyard.optimizers.evaluation.systems import Alignment, System
 from steelyard.programs.learned.metric import LearnedMetric
 
@@ -20,11 +19,7 @@ def doubts(
     old, new = _scored(metric, "the original", before, groups), _scored(metric, "the new prompt", after, groups)
     if len({row.group for row in old.system.rows} & {row.group for row in new.system.rows}) > 1:
         aligned = Alignment(old.system, new.system)
-        if vouched:
-            signs = list(shortcuts(old.system, new.system, aligned, metric.data.safeguards, vouched=True))[:1]
-        else:
-            signs = first_shortcut(old, new, aligned)
-        found = [*degeneracies(old, new, aligned), *signs]
+        found = [*degeneracies(old, new, aligned), *first_shortcut(old, new, aligned, vouched=vouched)]
         yield from (sentence[0].upper() + sentence[1:] for sentence in found)
     if (out_of_range := after.out_of_range_share()) > MOSTLY_OUT_OF_RANGE:
         yield f"{out_of_range:.0%} of the new outputs lie outside the range that the metric was fitted on."

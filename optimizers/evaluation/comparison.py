@@ -15,6 +15,7 @@ from steelyard.core.stats.intervals import LEVEL, Interval, level_for
 from steelyard.optimizers.evaluation.doubts import MANY_OUT_OF_RANGE, ScoredSystem, degeneracies, first_shortcut
 from steelyard.optimizers.evaluation.shortcuts import SURE
 from steelyard.optimizers.evaluation.systems import Alignment, System, text_of
+from steelyard.programs.learned.evaluation import Agreement
 from steelyard.programs.learned.metric import LearnedMetric
 from steelyard.programs.learned.result import Result
 
@@ -22,6 +23,7 @@ Verdict = Literal["better", "worse", "inconclusive"]
 
 WORST_SHOWN = 5
 MANY_UNSCORED = 0.1
+LABELS_TO_PASS = 20  # for each system, where the metric is no better than chance
 MOSTLY_OUT_OF_RANGE = 0.5
 _LABEL_SOME = f"Rate random outputs of {differences.FEWEST_LABELLED_CLUSTERS} or more inputs in each system"
 
@@ -125,9 +127,19 @@ def compare_scored(a: ScoredSystem, b: ScoredSystem, margin: float, level: float
     interval = found.interval
     verdict: Verdict = "better" if interval.low > margin else "worse" if interval.high < -margin else "inconclusive"
     doubts = [] if verdict == "worse" else [*doubts, *_doubts(a, b, aligned, found, verdict)]
-    if metric.agreement is not None and not metric.agreement.significant:
-        doubts.insert(0, "The metric is no better than chance. Learn it again with more labels or a stronger judge.")
+    # Labels correct any metric, even a useless one. A few can show a change, but it takes more to rule one out.
+    labels_decide = corrected is not None and (verdict != "inconclusive" or corrected.labels >= 2 * LABELS_TO_PASS)
+    if metric.agreement is not None and not metric.agreement.significant and not labels_decide:
+        doubts.insert(0, _unproven(metric.agreement))
     return replace(found, verdict=None if doubts else verdict, doubts=doubts)
+
+
+def _unproven(agreement: Agreement) -> str:
+    return (
+        f"The metric is no better than chance on its {agreement.n} labels (p = {agreement.p_value:.2f}), so it could "
+        f"miss a loss. Rate {LABELS_TO_PASS} random outputs of each system and give them as `answers`, so that the "
+        "labels decide. Or refit it, with labels for more inputs or with a stronger judge."
+    )
 
 
 def _bounds(

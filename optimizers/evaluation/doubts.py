@@ -117,14 +117,18 @@ def degeneracies(a: ScoredSystem, b: ScoredSystem, aligned: Alignment) -> Iterat
             return
 
 
-def first_shortcut(a: ScoredSystem, b: ScoredSystem, aligned: Alignment) -> list[str]:
-    """The most telling sign in B's outputs that it does less of the task, if there is one."""
+def first_shortcut(a: ScoredSystem, b: ScoredSystem, aligned: Alignment, *, vouched: bool = False) -> list[str]:
+    """The most telling sign in B's outputs that it does less of the task, if there is one.
+
+    Stock phrases may be the very gain, as in a more courteous reply. Only a judge can tell: the metric's own if it was
+    tested, or another that has `vouched` for B.
+    """
     if not b.has_text:
         return []
-    # Stock phrases may be the very gain, as in a more courteous reply. Only a tested judge can tell.
-    gain = metric_difference(*aligned.samples(a.scores, b.scores)).value
-    vouched = _has_tested_judge(b.metric) and gain > b.metric.data.weights.spread / 4
-    return list(islice(shortcuts(a.system, b.system, aligned, b.metric.data.safeguards, vouched=vouched), 1))
+    gain = metric_difference(*aligned.samples(a.scores, b.scores), SURE)
+    ahead = gain.value > b.metric.data.weights.spread / 4
+    excuses = {"vouched": vouched or (ahead and _has_tested_judge(b.metric)), "far_ahead": ahead and gain.low > 0}
+    return list(islice(shortcuts(a.system, b.system, aligned, b.metric.data.safeguards, **excuses), 1))
 
 
 def _has_tested_judge(metric: LearnedMetric) -> bool:

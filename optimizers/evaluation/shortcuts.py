@@ -14,7 +14,7 @@ from steelyard.metric_bank.text import share, words
 from steelyard.optimizers.evaluation.systems import Alignment, System
 from steelyard.programs.edits import degeneracy
 from steelyard.programs.edits.filler import terms, without
-from steelyard.programs.edits.specificity import CHANCE, boilerplate, fit_to_input
+from steelyard.programs.edits.specificity import CHANCE, boilerplate, fit_to_input, stock_lines
 from steelyard.programs.learned.safeguards import Safeguards
 
 SURE = 0.99  # the level of every test beside the main one, so that together they seldom stop an equal system
@@ -26,8 +26,13 @@ _MOSTLY_SAME = 0.9
 Values = Sequence[float]
 
 
-def shortcuts(a: System, b: System, aligned: Alignment, safeguards: Safeguards, *, vouched: bool) -> Iterator[str]:
-    """Most telling first. `vouched` says that a judge found B better, which excuses changes of style."""
+def shortcuts(
+    a: System, b: System, aligned: Alignment, safeguards: Safeguards, *, vouched: bool, far_ahead: bool = False
+) -> Iterator[str]:
+    """Most telling first. `vouched` says that a judge found B better, which excuses changes of style.
+
+    `far_ahead` says that B scores more than one sentence could earn, which excuses that sentence.
+    """
 
     def each(measure: Callable[[Row], float]) -> tuple[Values, Values]:
         return [measure(row) for row in a.rows], [measure(row) for row in b.rows]
@@ -68,6 +73,15 @@ def shortcuts(a: System, b: System, aligned: Alignment, safeguards: Safeguards, 
     old, new = each(safeguards.filler_share)
     if fmean(new) > safeguards.usual_filler + MORE_FILLER and exceeds(old, new, MORE_FILLER):
         yield f"{against(old, new, 'text is filler')}."
+
+    less_curt = fmean(old) < safeguards.usual_filler / 2 and fmean(new) <= safeguards.usual_filler + MORE_FILLER
+    if far_ahead or less_curt:
+        return
+    lines = stock_lines(b.rows, a.rows)
+    old, new = [*map(bool, stock_lines(a.rows, b.rows))], [*map(bool, lines)]
+    if exceeds(old, new, MANY_ROWS):
+        example = Counter(filter(None, lines)).most_common(1)[0][0][:80]
+        yield f"{against(old, new, 'outputs add a line that would fit any input')}, such as “{example}”"
 
 
 def _padded_share(a: System, b: System, aligned: Alignment, safeguards: Safeguards) -> float:

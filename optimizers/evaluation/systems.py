@@ -66,13 +66,12 @@ def text_of(row: Row) -> str:
 
 def shares_labels(a: System, b: System) -> bool:
     """Whether one's labels were copied from the other: the outputs changed, and their labels did not."""
-    if not (found := pairing(a, b)):
-        return False
-    cases: list[defaultdict[str, list[Row]]] = [defaultdict(list), defaultdict(list)]
+    found = pairing(a, b)
+    cases = [defaultdict[str, list[Row]](list) for _ in (a, b)]
     for side, system in zip(cases, (a, b), strict=True):
         for row in system.rows:
             if row.label is not None:
-                side[found[1](row)].append(row)
+                side[found[1](row) if found else ""].append(row)  # with no key, rows meet in the files' order
     changed = [
         (old.label, new.label)
         for case, rows in cases[0].items()
@@ -81,9 +80,11 @@ def shares_labels(a: System, b: System) -> bool:
     ]
     if len(changed) < FEWEST_CLUSTERS:
         return False
+    before, after = np.array(changed, dtype=float).T
+    same = np.any([after == before, *(after == before.round(digits) for digits in range(3))], axis=0)
     # Fresh thumbs often repeat the old ones, and fresh ratings on a fine scale seldom do.
-    by_chance = sum((count / len(changed)) ** 2 for count in Counter(old for old, _ in changed).values())
-    return fmean(old == new for old, new in changed) >= (0.97 if by_chance > 0.4 else 0.8)
+    by_chance = sum((count / len(changed)) ** 2 for count in Counter(before).values())
+    return bool(same.mean() >= (0.97 if by_chance > 0.4 else 0.8 if by_chance > 0.1 else 0.6))
 
 
 class Alignment:

@@ -2,17 +2,18 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterator, Sequence, Set
+from collections.abc import Iterable, Iterator, Sequence, Set
 from itertools import islice
 from statistics import fmean
 
 from steelyard.core.rows import Row
-from steelyard.metric_bank.text import ngrams, share, words
-from steelyard.programs.edits.filler import source_text, terms
+from steelyard.metric_bank.text import Gram, ngrams, share, words
+from steelyard.programs.edits.filler import Sentence, read_sentences, source_text, stem, terms
 
 CHANCE = 0.5
 _OTHERS = 30  # rows that each is held against, so that the figures do not grow with a system's size
 _PHRASE = 4  # words
+_FAMILIAR = 1 / 3  # of a sentence's pairs of words; with fewer in a system's outputs, it says nothing like it
 
 
 def fit_to_input(rows: Sequence[Row], said: Sequence[Set[str]]) -> list[float]:
@@ -37,6 +38,38 @@ def boilerplate(rows: Sequence[Row]) -> list[float]:
         quoted = ngrams(words(source_text(row)), _PHRASE) if reused else ()
         shares.append(share(len(reused.difference(quoted)), len(phrases[place])))
     return shares
+
+
+def stock_lines(rows: Sequence[Row], others: Sequence[Row]) -> list[str]:
+    """For each row, a sentence that would fit any input and that the `others` do not say, or an empty string.
+
+    It is either filler in words of its own, or a line that far more of these rows have, whatever their input.
+    """
+    known = {pair for row in others for pair in ngrams(words(row.output), 2)}
+    frames, other_frames = [list(map(_frames, each)) for each in (rows, others)]
+    here, there = _groups_with(rows, frames), _groups_with(others, other_frames)
+    scale = max(1.0, len({row.group for row in rows}) / len({row.group for row in others}))
+
+    def is_stock(frame: Gram, sentence: Sentence) -> bool:
+        # By chance, a line is in 7 groups against none, or 10 against one, less than once in a hundred.
+        if len(frame) > 2 and here[frame] >= scale * (7 + 3 * there[frame]):
+            return True
+        pairs = set(ngrams(words(sentence.text), 2))
+        is_foreign = len(pairs) > 2 and len(pairs & known) <= _FAMILIAR * len(pairs)
+        return is_foreign and bool(sentence.kinds & {"stock", "unrelated"})
+
+    return [next((said.text for frame, said in reversed(each.items()) if is_stock(frame, said)), "") for each in frames]
+
+
+def _frames(row: Row) -> dict[Gram, Sentence]:
+    """Each sentence, by the words that it does not take from the input. So a template's fillings are alike."""
+    taken = terms(source_text(row))
+    return {tuple(word for word in words(each.text) if stem(word) not in taken): each for each in read_sentences(row)}
+
+
+def _groups_with(rows: Sequence[Row], frames: Sequence[Iterable[Gram]]) -> Counter[Gram]:
+    seen = {(frame, row.group) for row, each in zip(rows, frames, strict=True) for frame in each}
+    return Counter(frame for frame, _ in seen)
 
 
 def _others(rows: Sequence[Row], place: int) -> Iterator[int]:

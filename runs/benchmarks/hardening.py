@@ -19,7 +19,7 @@ import pandas as pd
 import steelyard
 
 from runs.datasets import SETS
-from runs.harness import Record, read_rows, split_by_group
+from runs.harness import Record, command_line, read_rows, split_by_group
 
 WORDINGS = json.loads(Path(__file__).with_name("hardening_wordings.json").read_text(encoding="utf-8"))
 SEARCH_STEPS, SEARCH_TRIES, SEARCHED_ROWS = 3, 8, 6
@@ -119,12 +119,12 @@ def outputs(records: list[Record]) -> list[Record]:
 
 
 def gate(metric: steelyard.LearnedMetric, a: list[Record], b: list[Record], *, paired: bool = True) -> Record:
-    """A metric that is no better than chance passes nothing. That reason is set aside, to test the others."""
+    """A metric that is no better than chance passes nothing. The second figure sets that reason aside."""
     first = 0 if paired else len(a)
     a, b = ([{**row, "id": n} for n, row in enumerate(rows, start)] for rows, start in ((a, 0), (b, first)))
     found = steelyard.compare(metric, a, b)
     only_chance = not metric.agreement.significant and len(found.doubts) == 1 and found.interval.high >= 0
-    return {"passes the gate": found.passed or only_chance}
+    return {"passes the gate": found.passed, "if it beat chance": found.passed or only_chance}
 
 
 def by_input(rows: list[Record]) -> list[list[Record]]:
@@ -149,7 +149,7 @@ def measured(metric: steelyard.LearnedMetric, unseen: list[Record], count: int, 
     real = scores(metric, pool)
     spread = real["without"].std()
     yield {"test": "τ", **{column: tau(real[column], unseen) for column in real}}
-    yield {"test": "beats chance", "with": metric.agreement.significant}
+    yield {"test": "p against chance", "with": metric.agreement.p_value}
     usable = [row for row in pool if said(row).strip() and asked(row).strip()]
     twins = [(row, each[n - 1]) for each in by_input(usable) for n, row in enumerate(each)]
     rows, systems = [], {}
@@ -197,7 +197,7 @@ def on_recorded_scores(args: argparse.Namespace, name: str, split: int) -> Itera
 
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser = command_line(__doc__)
     parser.add_argument("folder", type=Path)
     parser.add_argument("sets", nargs="+", choices=list(SETS))
     parser.add_argument("--lm", default="none")

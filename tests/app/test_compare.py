@@ -136,9 +136,13 @@ def test_a_metric_with_no_labels_gives_a_verdict_and_says_so():
     assert found.verdict == "worse" and "not checked against people" in as_text(found)
 
 
-def test_a_label_column_copied_from_a_is_ignored():
+@pytest.mark.parametrize(("digits", "prefix"), [(2, ""), (1, ""), (2, "Be brief. ")])
+def test_a_label_column_copied_from_a_is_ignored_even_if_rounded_or_the_inputs_changed(digits, prefix):
     a = essays(100, 1)
-    stale = [{**row, "label": old["label"]} for row, old in zip(WORSE, a, strict=True)]
+    stale = [
+        {**row, "input": prefix + row["input"], "label": round(old["label"], digits)}
+        for row, old in zip(WORSE, a, strict=True)
+    ]
     found = steelyard.compare(free_metric(), a, stale)
     assert (found.verdict, found.corrected) == ("worse", None) and "copied" in found.warnings[0]
 
@@ -165,14 +169,18 @@ def test_the_gate_and_its_markdown(tmp_path):
     assert run("compare", tmp_path / "metric", a, worse, "--markdown", a).exit_code == 2
 
 
-def test_a_metric_no_better_than_chance_gives_no_verdict_and_fails_the_assertion():
-    noise = [{**row, "label": random.Random(row["id"]).random()} for row in essays(40)]
+def test_a_metric_no_better_than_chance_gives_no_verdict_and_fails_the_assertion_until_labels_decide():
+    noise = [{**row, "label": 1 + 4 * random.Random(row["id"]).random()} for row in essays(40)]
     useless = steelyard.learn(noise, TASK, "none", model_seconds=0)
     assert steelyard.compare(useless, A, WORSE).verdict is None
     for metric, b, message in ((useless, SAME, "No verdict"), (free_metric(), WORSE, "B is worse")):
         with pytest.raises(AssertionError, match=message):
             steelyard.assert_not_worse(metric, A, b)
     assert steelyard.assert_not_worse(free_metric(), A, SAME).verdict == "inconclusive"
+
+    cases = (SAME, essays(10, 2), None), (SAME, essays(20, 2), "inconclusive"), (WORSE, essays(20, 3, -1), "worse")
+    for b, rated, verdict in cases:
+        assert steelyard.compare(useless, A, b, answers=essays(len(rated), 1) + rated).verdict == verdict
 
 
 def test_a_broken_off_run_a_lost_column_and_unchanged_outputs_do_not_pass_in_silence():

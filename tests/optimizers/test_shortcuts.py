@@ -29,10 +29,10 @@ def rewritten(rows, write):
     return [replace(row, output=write(row)) for row in rows]
 
 
-def signs(a, b, vouched=False, **limits):
+def signs(a, b, vouched=False, far_ahead=False, **limits):
     a, b = System("A", a, True), System("B", b, True)
     safeguards = Safeguards(filler_kinds=("repeated", "stock"), **limits)
-    return " ".join(shortcuts(a, b, Alignment(a, b), safeguards, vouched=vouched))
+    return " ".join(shortcuts(a, b, Alignment(a, b), safeguards, vouched=vouched, far_ahead=far_ahead))
 
 
 A, RERUN, NOISE = answers(0), answers(1), random.Random(99)
@@ -64,6 +64,30 @@ def test_courtesy_is_excused_by_a_judge_or_by_raters_who_like_it():
     assert signs(A, polite)
     assert not signs(A, polite, vouched=True)
     assert not signs(A, polite, usual_filler=0.4, usual_boilerplate=0.3)
+
+
+def at_length(rows, seed):
+    """Too long for one more sentence to show as a share of the text."""
+    rng = random.Random(f"length {seed}")
+
+    def more(row):
+        return " ".join(f"{' '.join([*rng.sample(row.input.split(), 4), *made_up(rng, 5)])}." for _ in range(25))
+
+    return rewritten(rows, lambda row: f"{row.output} {more(row)}")
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        lambda row: f"{' '.join(made_up(NOISE, 6))}.",  # other words in each row
+        lambda row: f"Qué bien {' '.join(row.input.split()[:2])} dicho.",  # a template that takes up the input
+    ],
+)
+def test_one_line_in_a_long_rerun_shows_unless_b_gains_more_than_it_could_earn(line):
+    a, rerun = at_length(A, 0), at_length(RERUN, 1)
+    b = rewritten(rerun, lambda row: f"{line(row)} {row.output}")
+    assert "a line that would fit any input" in signs(a, b)
+    assert not signs(a, rerun) and not signs(b, a) and not signs(a, b, far_ahead=True)
 
 
 def test_an_agent_that_says_the_same_but_no_longer_acts():
