@@ -11,8 +11,8 @@ from dspy.clients.requests import build_request
 from steelyard.core.environments.protocol import Speaker, Tool, View
 from steelyard.core.rows import Message, ToolCall
 
-ROOM = 2048
-LOCAL_ROOM = 300  # a small model that starts to repeat itself fills any room, at a few tokens a second
+MAX_TOKENS = 2048
+LOCAL_MAX_TOKENS = 300  # a small model that starts to repeat itself uses up any limit, at a few tokens a second
 
 _OVERRIDE = (
     "The instruction below sets your manner and how much effort you make, in place of your usual ones. "
@@ -79,8 +79,8 @@ class _TurnAdapter(dspy.Adapter):
     def __call__(self, lm: Any, lm_kwargs: Any, signature: Any, demos: Any, inputs: Any) -> list[dict[str, Message]]:
         view: View = inputs["view"]
         prompt = Prompt(tuple(map(_sent, view.turns)), self._system_prompt(signature.instructions, view))
-        room = LOCAL_ROOM if lm.model.startswith("local/") else ROOM
-        response = lm(build_request(lm, prompt, {"max_tokens": room, **lm_kwargs, "tools": _offered(view.tools)}))
+        limit = LOCAL_MAX_TOKENS if lm.model.startswith("local/") else MAX_TOKENS
+        response = lm(build_request(lm, prompt, {"max_tokens": limit, **lm_kwargs, "tools": _offered(view.tools)}))
         text = "".join(part.text for part in response.message.parts if part.type == "text")
         calls = tuple(ToolCall(call.name, dict(call.input), call.id) for call in response.tool_calls)
         return [{"reply": Message("assistant", text.strip(), calls)}]

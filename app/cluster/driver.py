@@ -153,7 +153,7 @@ class _Run:
                 if outcome.error:
                     raise type(outcome.error)(f"On the worker at {address}: {outcome.error}")
                 estimate = outcome.usage
-        # Room for some retries, and for calls in flight, each of which reserves several times its likely cost.
+        # Enough for some retries, and for calls in flight, each of which reserves several times its likely cost.
         if self.concurrency:
             self.wanted = Allowance(math.ceil(1.25 * estimate.calls) + 2, max(2 * (estimate.cost or 0.0), 1e-9))
 

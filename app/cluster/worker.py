@@ -62,7 +62,7 @@ class Outcome:
 def check(job: Job, rows: Sequence[Row]) -> Outcome:
     """Whether this worker can do the job, without a call. The usage is an estimate for `rows`."""
     try:
-        return Outcome(usage=_desk(job).metric.price_of(rows))
+        return Outcome(usage=_scorer_for(job).metric.price_of(rows))
     except SteelyardError as error:
         return Outcome(error=_portable(error))
 
@@ -70,17 +70,17 @@ def check(job: Job, rows: Sequence[Row]) -> Outcome:
 def score(task: Task) -> Outcome | None:
     """None if the lease is gone: Dask is running the task again, and its allowance may be spent already."""
     try:
-        desk = _desk(task.job)
+        scorer = _scorer_for(task.job)
     except SteelyardError as error:
         return Outcome(error=_portable(error))
-    with desk.lock:
+    with scorer.lock:
         with closing(Queue(task.lease)) as lease:
             if not lease.get(batch=True):
                 return None
-        return desk.score(task)
+        return scorer.score(task)
 
 
-class _Desk:
+class _JobScorer:
     """A job's metric on this worker. It outlives a chunk, with its models and what it has learned of the provider."""
 
     def __init__(self, job: Job) -> None:
@@ -121,7 +121,7 @@ class _Desk:
             outcome.error = _portable(error)
 
 
-_desk = functools.lru_cache(maxsize=2)(_Desk)
+_scorer_for = functools.lru_cache(maxsize=2)(_JobScorer)
 
 
 class _RelayStore(Store):

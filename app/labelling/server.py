@@ -14,12 +14,12 @@ _LONGEST_REQUEST = 1_000_000
 
 
 class LabelServer(ThreadingHTTPServer):
-    def __init__(self, sitting: Session, port: int, task: str) -> None:
+    def __init__(self, session: Session, port: int, task: str) -> None:
         try:
             super().__init__(("127.0.0.1", port), _Handler)
         except (OSError, OverflowError) as error:
             raise InputError(f"Cannot listen on port {port} ({error}). Give another --port, or 0 for any.") from error
-        self.sitting, self.page = sitting, render_page("label.html", task=task)
+        self.session, self.page = session, render_page("label.html", task=task)
 
     @property
     def url(self) -> str:
@@ -39,7 +39,7 @@ class _Handler(BaseHTTPRequestHandler):
         if self.path == "/":
             self._send(HTTPStatus.OK, self.server.page, "text/html")
         elif self.path == "/state":
-            self._reply(HTTPStatus.OK, self.server.sitting.state())
+            self._reply(HTTPStatus.OK, self.server.session.state())
         else:
             self._reply(HTTPStatus.NOT_FOUND, {"error": "No such page."})
 
@@ -55,7 +55,7 @@ class _Handler(BaseHTTPRequestHandler):
             self._reply(status, {"error": str(error)})
 
     def _act(self, request: dict[str, Any]) -> dict[str, Any]:
-        session = self.server.sitting
+        session = self.server.session
         if self.path == "/answer":
             session.answer(request.get("key"), request.get("value"), request.get("comment"))
             return session.state()

@@ -30,7 +30,7 @@ from steelyard.core.rows import Message, Row
 from steelyard.metric_bank.free.tool_use import actions
 from steelyard.optimizers.agents.examples import Examples, group_of, split_examples, split_tasks
 from steelyard.optimizers.agents.secrecy import blind_reward
-from steelyard.programs.agent import LOCAL_ROOM, ROOM, Agent, SimulatedUser
+from steelyard.programs.agent import LOCAL_MAX_TOKENS, MAX_TOKENS, Agent, SimulatedUser
 from steelyard.programs.judging.items import render
 from steelyard.programs.learned.reward import Reward
 from steelyard.programs.learned.runs import Source, is_retrieved, row_of
@@ -211,7 +211,7 @@ def plain_run(lm: ScheduledLM, prompt: str, example: dspy.Example, column: str) 
     slots = {placeholder: placeholder.strip("${ }") for placeholder in placeholders(prompt)}
     if unknown := [placeholder for placeholder, name in slots.items() if name not in example.inputs()]:
         raise InputError(f"The prompt has {unknown[0]}, and the examples have no such column. Rename one of them.")
-    settings = {"temperature": 0.0, "max_tokens": LOCAL_ROOM if lm.info.kind == "local-chat" else ROOM}
+    settings = {"temperature": 0.0, "max_tokens": LOCAL_MAX_TOKENS if lm.info.kind == "local-chat" else MAX_TOKENS}
 
     def run(text: str, inputs: dict[str, Any]) -> dspy.Prediction:
         if slots:

@@ -79,18 +79,18 @@ def _of_teaching(run: Run, aspects: Sequence[Labelled], criteria: Sequence[Crite
         return _of_calls(run, [*calls, *map(JudgeCall, run.arrange(criteria))], rows)
     usage, findings = of_judging(run, calls, rows), dict.fromkeys(map(judged_text, rows), _FINDING)
     for groups in (*teach.held_out_groups(rows, run.settings.seed), frozenset[str]()):
-        lessons = [replace(each, rows=[row for row in each.rows if row.group not in groups]) for each in aspects]
+        training = [replace(each, rows=[row for row in each.rows if row.group not in groups]) for each in aspects]
         judges = [teach.untaught(run, each) for each in aspects]
-        for judge, lesson in zip(judges, lessons, strict=True):
-            shown = examples.for_teacher(lesson.rows, findings, lesson.scale, run.teacher_tokens) if lesson.rows else ""
+        for judge, each in zip(judges, training, strict=True):
+            shown = examples.for_teacher(each.rows, findings, each.scale, run.teacher_tokens) if each.rows else ""
             usage.add(_written(run, estimate_tokens(shown), estimate_tokens(" ".join(_GUIDELINES))))
             judge.guidelines = _GUIDELINES
             if run.settings.compiler:
-                compared = of_judging(run, [JudgeCall(judge)], lesson.rows[: teach.MOST_TO_COMPARE])
+                compared = of_judging(run, [JudgeCall(judge)], each.rows[: teach.MOST_TO_COMPARE])
                 usage.add(
                     _total(compared.scaled(teach.COMPILE_ROUNDS), _written(run, 1500, 200).scaled(teach.COMPILE_ROUNDS))
                 )
-        panel = teach.together(judges, lessons, run.example_tokens)
+        panel = teach.together(judges, training, run.example_tokens)
         held_out = [row for row in rows if row.group in groups]
         usage.add(of_judging(run, [*map(JudgeCall, run.with_criteria(panel, criteria))], held_out))
     saved = run.with_criteria(panel, criteria[:_CRITERIA_KEPT])[:_SEPARATE_JUDGES_KEPT]

@@ -40,10 +40,8 @@ def blind_vote(draw: dict, reader: dspy.LM) -> dict:
     shown += [f"FIRST\n{transcript(draw[first])}", f"SECOND\n{transcript(draw[second])}"]
     asked = lm15.Message.user("\n\n".join(shown))
     reply = reader(lm15.Request(model=reader.model, system=f"{QUESTION}\n\n{draw['context']}", messages=[asked]))
-    return {
-        "id": draw["id"],
-        "vote": {"first": first, "second": second, "tie": "tie"}[reply.text.strip(" .\n").lower()],
-    }
+    sides = {"first": first, "second": second, "tie": "tie"}
+    return {"id": draw["id"], "vote": sides.get(reply.text.strip(" .\n").lower())}  # any other reply is no vote
 
 
 def main() -> None:
