@@ -42,6 +42,13 @@ def home(request, tmp_path_factory, monkeypatch):
     return folder
 
 
+@pytest.fixture(autouse=True, scope="session")
+def models_stay_loaded():
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("steelyard.metric_bank.models.pool.IDLE_ALLOWANCE_MB", 4000)
+        yield
+
+
 @pytest.fixture
 def provider(monkeypatch):
     monkeypatch.setattr("steelyard.core.lm.scheduler.FIRST_PAUSE", 0.002)

@@ -36,6 +36,7 @@ PRICE = "1,1"
 @contextmanager
 def worker_process(address, name, folder):
     environment = {**os.environ, "OPENAI_API_KEY": f"key-of-{name}", "STEELYARD_HOME": str(folder)}
+    environment["DASK_DISTRIBUTED__WORKER__PROFILE__ENABLED"] = "False"  # it samples every thread 100 times a second
     options = ["--no-nanny", "--no-dashboard", "--nthreads", "1", "--host", "127.0.0.1", "--local-directory", folder]
     command = [sys.executable, "-m", "distributed.cli.dask_worker", address, *options]
     with subprocess.Popen(command, env=environment, stderr=subprocess.DEVNULL) as process:
@@ -166,12 +167,18 @@ def test_a_key_in_the_url_is_not_sent_to_the_cluster(score, provider):
     assert "hidden-password" not in refused.output
 
 
-def test_a_worker_without_credentials_is_named_before_any_call(score, tmp_path):
-    save_metric(tmp_path, None, [panel()], model="anthropic/claude-haiku-4-5")
-    refused, result = score("--max-calls", 0, api_base=None)
+def test_a_worker_without_credentials_is_named_before_any_call(score, cluster, tmp_path):
+    save_metric(tmp_path, None, [panel()])
+    with distributed.Client(cluster, set_as_default=False) as client:
+        keyless = max(client.nthreads())
+        key = client.run(lambda: os.environ.pop("OPENAI_API_KEY"), workers=[keyless])[keyless]
+        try:
+            refused, result = score("--max-calls", 0, api_base=None)
+        finally:
+            client.run(lambda: os.environ.update(OPENAI_API_KEY=key), workers=[keyless])
     assert refused.exit_code == 2
-    assert "On the worker at tcp://127.0.0.1" in result["error"]
-    assert "ANTHROPIC_API_KEY" in result["error"]
+    assert f"On the worker at {keyless}" in result["error"]
+    assert "OPENAI_API_KEY" in result["error"]
 
 
 def test_a_refused_key_stops_the_run_and_is_not_shown(score, provider):

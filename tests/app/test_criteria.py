@@ -1,5 +1,6 @@
 """Owning a metric: its criteria file, must-pass checks, and rubrics with no labels."""
 
+import functools
 import json
 import shutil
 from pathlib import Path
@@ -8,7 +9,9 @@ import pytest
 
 import steelyard
 from steelyard import InputError
+from steelyard.core.lm.store import Store
 
+from provider import Provider
 from scripted.answers import answer
 from scripted.learning import GUIDELINES, between, criteria_in, is_judging, is_teaching, quality, verdicts
 from support import MODEL, TASK, learn, rated, read_jsonl, run, unlabelled, write_jsonl
@@ -30,9 +33,30 @@ def edit(folder, change):
     path.write_text(change(path.read_text(encoding="utf-8")), encoding="utf-8")
 
 
+@pytest.fixture(scope="module")
+def server():
+    """One for the whole file, as stored replies belong to an endpoint."""
+    with Provider() as running:
+        yield running
+
+
+@pytest.fixture
+def provider(server):
+    server.script, server.requests = answer, []
+    return server
+
+
+@functools.cache
+def learned_once(provider):
+    """The metric, and the replies that learning it stored."""
+    return learn(provider, rated(40)), Store().run("SELECT * FROM replies")
+
+
 @pytest.fixture
 def folder(provider, tmp_path):
-    learn(provider, rated(40)).save(tmp_path / "metric")
+    metric, replies = learned_once(provider)
+    metric.save(tmp_path / "metric")
+    Store().run_for_each("INSERT OR IGNORE INTO replies VALUES (?, ?)", replies)
     provider.requests.clear()
     return tmp_path / "metric"
 

@@ -1,3 +1,4 @@
+import functools
 import json
 import logging
 import signal
@@ -6,6 +7,7 @@ import time
 from pathlib import Path
 
 import dspy
+import httpx
 import pytest
 
 from steelyard import BudgetReached, InputError
@@ -19,12 +21,19 @@ from scripted.exchange import Drop, Refusal
 from support import panel, rated, run, scripted_lm, some_rows, unlabelled, values, write_jsonl
 
 both = pytest.mark.parametrize("model", ["openai/scripted", "anthropic/claude-scripted"])
+shared_ssl_context = functools.cache(httpx.create_ssl_context)
 
 
 @pytest.fixture(autouse=True)
 def quick_polls(monkeypatch):
     monkeypatch.setattr(batches, "FIRST_POLL", 0.01)
     monkeypatch.setattr(batches, "GATHERING", 0.02)
+
+
+@pytest.fixture(autouse=True)
+def certificates_read_once(monkeypatch):
+    """litellm makes a client for every poll, and each would take a fifth of a second to read them again."""
+    monkeypatch.setattr("httpx._transports.default.create_ssl_context", shared_ssl_context)
 
 
 def batch_lm(provider, model="openai/scripted", **options):

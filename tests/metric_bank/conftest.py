@@ -3,6 +3,7 @@
 A tiny model's weights depend only on their names, so a value that the metric's own package gave for it stays valid.
 """
 
+import functools
 import json
 import shutil
 import zlib
@@ -16,6 +17,7 @@ from steelyard.metric_bank.models.checkpoint import Checkpoint
 
 TINY = {"hidden_size": 8, "num_hidden_layers": 2, "num_attention_heads": 2, "intermediate_size": 16}
 CHAT = "{% for m in messages %}<|turn|>{{ m.role }}\n{{ m.content }}<|endoftext|>{% endfor %}"
+DEPTHS = {"num_hidden_layers", "n_layers", "n_layer", "num_layers", "num_decoder_layers"}
 DISTILBERT, DISTILGPT2 = "distilbert/distilbert-base-uncased", "distilbert/distilgpt2"
 
 
@@ -163,8 +165,29 @@ def stand_in(tmp_path_factory):
             checkpoints[name] = folder
         return f"{name}@{checkpoints[name]}" if name in checkpoints else name
 
-    yield name_for
-    registry.release_models()
+    return name_for
+
+
+@pytest.fixture(scope="session")
+def shallow(stand_in, tmp_path_factory):
+    """Like `stand_in`, with a real model cut to its first layer: the same tokenizer, limits and head, far sooner."""
+
+    @functools.cache
+    def first_layer(checkpoint):
+        folder = tmp_path_factory.mktemp("shallow")
+        for file in Checkpoint(checkpoint, 0, "tests").fetch().iterdir():
+            if file.name == "config.json":
+                config = json.loads(file.read_text())
+                (folder / file.name).write_text(json.dumps(config | dict.fromkeys(DEPTHS & config.keys(), 1)))
+            else:
+                (folder / file.name).symlink_to(file)
+        return folder
+
+    def name_for(name):
+        checkpoint = name not in BUILDERS and SMALL.get(name, registry.find_card(name).model)
+        return f"{name}@{first_layer(checkpoint)}" if checkpoint else stand_in(name)
+
+    return name_for
 
 
 @pytest.fixture(scope="session")

@@ -54,8 +54,8 @@ def test_card_is_complete(name):
 
 
 @pytest.mark.parametrize("name", catalog.entries())
-def test_awkward_text_gives_a_value_or_a_cause_whatever_the_batch(name, stand_in):
-    name = stand_in(name)
+def test_awkward_text_gives_a_value_or_a_cause_whatever_the_batch(name, shallow):
+    name = shallow(name)
     rows = [ORDINARY, *AWKWARD, VERY_LONG]
     metric, state = registry.prepare(name, rows)
     assert isinstance(metric, Metric)
@@ -80,10 +80,10 @@ def test_only_the_reading_grade_is_undefined_for_an_empty_output():
 
 
 @pytest.mark.parametrize("name", ["BLEU", "ROUGE", "InputSimilarity"])
-def test_threads_get_the_same_scores(name):
+def test_threads_get_the_same_scores(name, monkeypatch):
     rows = [row(f"The bridge closed {i} times in Leeds.") for i in range(16)]
     metric, _ = registry.prepare(name, rows)
-    registry.release_models()
+    monkeypatch.setattr("steelyard.metric_bank.models.pool._loaded", {})  # so that the threads race to load it
     with ThreadPoolExecutor(8) as pool:
         threaded = list(pool.map(lambda one: metric.score([one])[0].value, rows))
     assert threaded == pytest.approx([score.value for score in metric.score(rows)], abs=1e-5)

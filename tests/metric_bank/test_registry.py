@@ -133,11 +133,12 @@ def test_only_weights_and_vocabulary_are_downloaded(monkeypatch, tmp_path):
     assert sorted(wanted) == ["config.json", "model.safetensors", "vocab.txt"]
 
 
-def test_models_are_shared_evicted_and_released():
+def test_models_are_shared_evicted_and_released(monkeypatch):
     class Model:
         pass
 
-    registry.release_models()
+    monkeypatch.setattr(pool, "_loaded", {})
+    monkeypatch.setattr(pool, "IDLE_ALLOWANCE_MB", 1000)
     first, second = (weakref.ref(pool.shared(key, 400, Model)) for key in "ab")
     assert pool.shared("a", 400, Model) is first()
     pool.shared("c", 400, Model)

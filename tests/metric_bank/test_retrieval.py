@@ -6,15 +6,15 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
+import transformers
 from safetensors.torch import load_file
-from transformers import AutoTokenizer, BertModel
 
 from steelyard.core.errors import InputError, ModelUnavailableError
 from steelyard.metric_bank import catalog, registry, retrieval
 from steelyard.metric_bank.card import MetricCard
 from steelyard.metric_bank.models import colbert
 
-FILLER = "This sentence is only here to take up room. " * 70  # past the 512 tokens that the model can read
+FILLER = "This sentence is only here to take up room. " * 54  # past the 512 tokens that the model can read
 
 
 @pytest.fixture(autouse=True)
@@ -29,12 +29,12 @@ def card(name, limitations):
 
 def test_query_vectors_equal_the_checkpoint_run_by_hand():
     folder = colbert.CHECKPOINT.fetch()
-    tokenizer = AutoTokenizer.from_pretrained(folder)
+    tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
     first, *rest = tokenizer("simplify a sentence").input_ids
     ids = [first, tokenizer.convert_tokens_to_ids("[unused0]"), *rest]
     padding = 32 - len(ids)
     with torch.no_grad():
-        states = BertModel.from_pretrained(folder)(
+        states = transformers.BertModel.from_pretrained(folder)(
             torch.tensor([ids + [tokenizer.mask_token_id] * padding]), torch.tensor([[1] * len(ids) + [0] * padding])
         ).last_hidden_state[0]
     expected = torch.nn.functional.normalize(states @ load_file(folder / "model.safetensors")["linear.weight"].T)
@@ -53,8 +53,8 @@ def test_shipped_vectors_are_fresh():
 
 def test_the_ends_of_long_queries_and_cards_count():
     short = [card("One", "Blind to volcano eruptions."), card("Two", "Blind to violin concertos.")]
-    assert retrieval.rank(FILLER[:440] + "Describe violin concertos.", short)[0][0].name == "Two"
-    assert retrieval.rank(FILLER[:440] + "Describe volcano eruptions.", short)[0][0].name == "One"
+    assert retrieval.rank(FILLER[:176] + "Describe violin concertos.", short)[0][0].name == "Two"
+    assert retrieval.rank(FILLER[:176] + "Describe volcano eruptions.", short)[0][0].name == "One"
     without, ending = (card("Long", FILLER + end) for end in ("", "Blind to violin concertos."))
     (best, high), (_, low) = retrieval.rank("violin concertos", [without, ending])
     assert best == ending
@@ -84,7 +84,8 @@ def test_a_checkpoint_that_wants_its_own_code_is_refused(tmp_path, monkeypatch):
 
 def test_a_search_is_silent_changes_no_settings_and_repeats_without_torch():
     program = """
-import multiprocessing, os, sys
+import gc, multiprocessing, os, sys
+gc.disable()  # it would take a quarter of the time that importing torch does
 from steelyard.metric_bank import registry, retrieval
 multiprocessing.set_start_method("forkserver")
 os.environ["TOKENIZERS_PARALLELISM"] = "false"

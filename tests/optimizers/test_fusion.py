@@ -26,6 +26,12 @@ def noise(count):
     return {f"noise{number}": 0 for number in range(count)}
 
 
+@pytest.fixture
+def no_p_value(monkeypatch):
+    """For tests that never read it. Shuffles are most of the work where there are many units to choose from."""
+    monkeypatch.setattr("steelyard.optimizers.fusion.fitting.PERMUTATIONS", 1)
+
+
 def test_the_papers_recipe_is_its_published_procedure():
     strengths = {"judge": 1, "backwards_judge": -2, "metric": 1.5, "backwards_metric": -1, "weak": 0.6, **noise(6)}
     scores, labels = simulated(strengths)
@@ -56,7 +62,7 @@ def test_copies_of_a_weak_candidate_do_not_outvote_a_strong_one():
     assert crowded.agreement.tau == pytest.approx(alone.agreement.tau, abs=0.03)
 
 
-def test_a_paid_candidate_must_earn_its_cost():
+def test_a_paid_candidate_must_earn_its_cost(no_p_value):
     scores, labels = simulated({"free": 1.5, "useful": 1.5, "its_panel_mate": 0.4, "useless": 0}, rows=200)
     scores["redundant"] = scores["useful"] + np.random.default_rng(5).normal(size=200) * scores["useful"].std()
     units = {"useful": "panel", "its_panel_mate": "panel", "useless": "call", "redundant": "model"}
@@ -164,7 +170,7 @@ def test_bad_input_names_its_cause(change, message):
 
 
 @pytest.mark.skipif(not HANNA.exists(), reason="needs HANNA's score table")
-def test_reported_agreement_matches_unseen_groups_on_real_scores():
+def test_reported_agreement_matches_unseen_groups_on_real_scores(no_p_value):
     table = pd.read_csv(HANNA)
     columns = [*table.filter(regex="^judge_chatgpt").columns[:15], *table.filter(regex="^metric_").columns[::5]]
     errors = []
@@ -177,7 +183,7 @@ def test_reported_agreement_matches_unseen_groups_on_real_scores():
     assert abs(np.mean(errors)) < 0.05
 
 
-def test_a_cap_on_calls_picks_from_the_frontier_and_stays_held_out():
+def test_a_cap_on_calls_picks_from_the_frontier_and_stays_held_out(no_p_value):
     scores, labels = simulated(
         {"free": 0.3, "weak": 0.8, "strong": 1.2, "mate": 1.0, "third": 1.0, **noise(2)}, rows=150
     )
@@ -190,7 +196,7 @@ def test_a_cap_on_calls_picks_from_the_frontier_and_stays_held_out():
     assert set(capped.weights) == {"free", "strong", "mate"} and capped.agreement.tau == frontier[1].tau
 
 
-def test_the_best_of_many_useless_judges_does_not_look_good_under_a_cap():
+def test_the_best_of_many_useless_judges_does_not_look_good_under_a_cap(no_p_value):
     taus = []
     for seed in range(3):
         scores, labels = simulated(noise(12), rows=40, seed=seed)
@@ -211,7 +217,7 @@ def test_the_learning_curve_rises_and_only_real_parts_are_settled():
     assert min(fusion.chosen[name] for name in "abc") > 0.95 > np.median(list(fusion.chosen.values()))
 
 
-def test_chosen_rows_shape_the_weights_and_not_the_agreement():
+def test_chosen_rows_shape_the_weights_and_not_the_agreement(no_p_value):
     scores, labels = simulated({"a": 0.7}, rows=400)
     extreme = np.abs(scores["a"] - 3) > 4
     rows = np.flatnonzero(extreme | (np.arange(400) < 80))

@@ -58,8 +58,9 @@ def test_the_papers_recipe_generates_17_judges_and_keeps_five_parts(provider):
     assert "Length" not in metric.evaluation.correlations, "not among the published metrics"
 
 
-def test_the_papers_recipe_has_an_lm_pick_thirty_of_colberts_cards(provider):
-    rows = [{**row, "references": ["sorry, we will refund the parcel"]} for row in rated(80)]
+def test_the_papers_recipe_has_an_lm_pick_thirty_of_colberts_cards(provider, monkeypatch):
+    monkeypatch.setattr("steelyard.optimizers.learning.paper.LEAST_LABELS_FOR_BANK", 40)
+    rows = [{**row, "references": ["sorry, we will refund the parcel"]} for row in rated(40)]
     metric = learn(provider, rows, recipe="paper")
     (selecting,) = [asked for asked in provider.requests if '{"names": [' in asked.text]
     assert between("cards", selecting.text).count("Intended use:") > 30 == int(between("count", selecting.text))
@@ -96,7 +97,9 @@ class Memoriser:
 @pytest.mark.parametrize(
     ("count", "share_up", "recipe"), [(60, 0.5, "default"), (40, 0.8, "default"), (30, 0.5, "paper")]
 )
-def test_a_judge_that_memorises_its_examples_gains_nothing(provider, count, share_up, recipe):
+def test_a_judge_that_memorises_its_examples_gains_nothing(provider, monkeypatch, count, share_up, recipe):
+    # Cards full of memorised rows are slow to encode, and their order is beside the point.
+    monkeypatch.setattr("steelyard.metric_bank.retrieval.relevance", lambda task, cards: [0.0] * len(cards))
     rows = rated(count)
     for row, place in zip(rows, random.Random(1).sample(range(count), count), strict=True):
         row["label"] = int(place < share_up * count)
@@ -129,12 +132,12 @@ def test_seventy_thumbs_with_few_down_give_a_usable_metric(provider):
 
 def test_a_second_run_makes_no_call_and_a_capped_one_resumes(provider):
     with pytest.raises(BudgetReached):
-        learn(provider, max_calls=30)
+        learn(provider, rated(24), max_calls=30)
     assert provider.stats["calls"] == 30
-    first = learn(provider)
+    first = learn(provider, rated(24))
     calls = provider.stats["calls"]
     assert len({json.dumps(asked.body) for asked in provider.requests}) == calls
-    second = learn(provider)
+    second = learn(provider, rated(24))
     assert provider.stats["calls"] == calls
     assert (second.weights, second.agreement) == (first.weights, first.agreement)
 
@@ -183,13 +186,13 @@ def test_too_many_failures_stop_the_fit(provider):
 
 def test_a_model_that_cannot_propose_says_so_and_uses_general_criteria(provider):
     provider.script = lambda asked: answer(asked) if is_judging(asked) else "Hmm."
-    metric = learn(provider)
+    metric = learn(provider, rated(24))
     assert sum("could not write" in warning for warning in metric.warnings) == 2
     assert {criterion.kind for panel in metric.data.panels for criterion in panel.criteria} >= {"library"}
 
 
 def test_each_role_can_have_its_own_model(provider):
-    learn(provider, proposer_lm="openai/writer")
+    learn(provider, rated(16), proposer_lm="openai/writer")
     assert {(asked.body["model"], is_judging(asked)) for asked in provider.requests} == {
         ("writer", False),
         ("scripted", True),
@@ -198,7 +201,7 @@ def test_each_role_can_have_its_own_model(provider):
 
 def test_the_learner_is_a_teleprompter(provider):
     program = dspy.Predict(dspy.Signature("question -> reply", TASK))
-    examples = [dspy.Example(question=r["input"], reply=r["output"], rating=r["label"]) for r in rated()]
+    examples = [dspy.Example(question=r["input"], reply=r["output"], rating=r["label"]) for r in rated(24)]
     lm = dspy.LM(MODEL, api_base=provider.url, api_key="none", model_type="chat")
     before = dict(dspy.settings.config)
     learner = steelyard.Learner(lm=lm, model_seconds=0)
