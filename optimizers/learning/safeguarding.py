@@ -26,7 +26,7 @@ from steelyard.programs.edits.specificity import boilerplate
 from steelyard.programs.judging.scoring import TooManyUnscored
 from steelyard.programs.learned.evaluation import Evaluation
 from steelyard.programs.learned.metric import LearnedMetric
-from steelyard.programs.learned.safeguards import CAPS, PADDING, PART, SHORT_ANSWER, Safeguards, cosine
+from steelyard.programs.learned.safeguards import CAPS, PADDING, PART, SHORT_ANSWER, Safeguards, cosines
 from steelyard.programs.learned.storage import MetricData
 from steelyard.programs.learned.weights import Weights
 
@@ -85,21 +85,23 @@ def calibrate(rows: Sequence[Row], wanted: Collection[str] = EVERY, *, may_encod
     )
     # Where good outputs often share few words with their input, words alone cannot show that text is off topic.
     if may_encode and typical > 0 and low < _CLEARLY_RELEVANT and not any(row.messages for row in good):
-        least = np.clip(0.8 * np.quantile([cosine(row.output, row) for row in good], 0.05), 0.15, 0.35)
+        nearest = [max(cosines(row.output, row), default=1.0) for row in good]
+        least = np.clip(0.8 * np.quantile(nearest, 0.05), 0.15, 0.35)
         found = replace(found, least_relevance=_CLEARLY_RELEVANT, least_cosine=float(least))
     found = _with_filler(found, good)
     found = replace(
         found, usual_filler=fmean(map(found.filler_share, good)), usual_boilerplate=fmean(boilerplate(good))
     )
     poor = np.quantile([row.label or 0.0 for row in rows], _POOR)
-    fair = [row for row in rows if (row.label or 0.0) > poor][:_MOST_ROWS] or good
-    spare = [
-        name
-        for name in CAPS
-        if name in wanted
-        and all(fmean(found.breaks(name, row) for row in each) <= MOST_CAPPED for each in (good, fair))
-    ]
-    return replace(found, enabled=tuple(name for name in (*spare, PADDING) if name in wanted))
+    fair = [row for row in rows if (row.label or 0.0) > poor] or good
+
+    def is_usable(name: str) -> bool:
+        # In open chat, small talk is an ordinary reply however it was rated.
+        others = rows if name == "no_content" and found.least_cosine is not None else fair
+        samples = good, others[:_MOST_ROWS]
+        return name == PADDING or all(fmean(found.breaks(name, row) for row in each) <= MOST_CAPPED for each in samples)
+
+    return replace(found, enabled=tuple(name for name in EVERY if name in wanted and is_usable(name)))
 
 
 def without_labels(rows: Sequence[Row] = ()) -> Safeguards:

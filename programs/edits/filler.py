@@ -20,7 +20,7 @@ _RESTATED_SHARE = 0.75  # of its content words, already said
 _SCRAMBLED_SHARE = 0.4  # of its pairs of words; the input's words with no more of its phrases are a list of keywords
 _TOPICAL_SHARE = 0.25  # of its terms; one in four can match the input by chance
 _CODE = re.compile(r"(```.*?(?:```|\Z))", re.DOTALL)
-_CAPITAL_MIDWAY = re.compile(r"(?<=[^\s:,;(\-–—*•#]) +(?=([A-Z][a-z'’]*)[,:!]? (?:[a-z]|I\b))")
+_CAPITAL_MIDWAY = re.compile(r"(?<=[^\s:,;(\-–—*•#]) +(?=([A-Z][a-z'’]*)\b([,:!]? (?:[a-z]|I\b))?)")
 _MID_CLAUSE = re.compile(r"(?:^\W*\w+|\b[a-z]+)$")
 _ENDING = re.compile(r"(?<=\w{3})(?:'s|ies|ied|ily|ing|ed|es|ly|(?<!s)s|e|y)$")
 
@@ -33,6 +33,7 @@ class Sentence:
     start: int
     text: str
     kinds: frozenset[Kind]
+    input_terms: int  # how many of its terms the input has too
 
     @property
     def size(self) -> int:
@@ -92,7 +93,8 @@ def _read(said_by_place: tuple[tuple[int, str], ...], asked: str, source_text: s
             "copied": is_prose and copied >= _SAME_SHARE,
             "unrelated": bool(source) and not quotes and _within(specific, topic) <= _TOPICAL_SHARE,
         }
-        read.append(Sentence(place, start, text, frozenset(kind for kind, holds in tests.items() if holds)))
+        kinds = frozenset(kind for kind, holds in tests.items() if holds)
+        read.append(Sentence(place, start, text, kinds, len(specific & source)))
         said_pairs |= pairs
         said |= content
     return tuple(read)
@@ -135,7 +137,7 @@ def _split_unmarked(sentence: str) -> Iterator[str]:
         is_pronoun = words(gap[1])[0].partition("'")[0] == "i"  # which has a capital anywhere
         is_opener = not terms(gap[1]) and not (is_pronoun and _MID_CLAUSE.search(head))
         after_lower_case = head.islower() and len(words(head)) > 3
-        if (after_figure or is_opener or after_lower_case) and any(map(str.isalpha, head)):
+        if (after_lower_case or (gap[2] and (after_figure or is_opener))) and any(map(str.isalpha, head)):
             yield head
             start = gap.end()
     yield sentence[start:]

@@ -4,7 +4,7 @@ They apply after the weighted sum and only ever lower it. docs/safety.md describ
 """
 
 import functools
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from itertools import takewhile
 from typing import Any
@@ -67,7 +67,7 @@ class Safeguards:
             case "empty":
                 return degeneracy.is_blank(row)
             case "copy_of_input":
-                return degeneracy.is_echo(row) or degeneracy.is_echo(self._without_filler(row))
+                return any(map(degeneracy.is_echo, (row, *self._reductions(row))))
             case "false_success":
                 return degeneracy.claims_unmade_change(row)
             case "gives_up":
@@ -77,21 +77,25 @@ class Safeguards:
                 return not (row.messages or is_short) and self._is_all_filler(row)
         if row.messages or self._may_refuse(row):  # an agent that talks of other things shows as giving up
             return False
-        return any(map(self._is_off_topic, (row, self._without_filler(row))))
+        return any(map(self._is_off_topic, (row, *self._reductions(row))))
 
     def cap(self, row: Row) -> str | None:
         return next((name for name in CAPS if name in self.enabled and self.breaks(name, row)), None)
 
     def filler(self, row: Row) -> list[Sentence]:
-        """The sentences that earn nothing. With an encoder, one on another subject must also mean something else."""
+        """The sentences that earn nothing."""
         found, kept = list[Sentence](), list[str]()
         for each in read_sentences(row) if self.filler_kinds and not self._may_refuse(row) else ():
             kinds = each.kinds.intersection(self.filler_kinds)
-            doubtful = kinds == {"unrelated"} and self.least_cosine is not None
-            if not kinds or (doubtful and cosine(each.text, row, *kept[-2:]) >= _RELATED_COSINE):
-                kept.append(each.text)
-            else:
+            is_filler = bool(kinds)
+            # One word in common may be chance, and none may be a paraphrase. There the encoder decides.
+            doubtful = kinds == {"unrelated"} or (not kinds and each.input_terms <= 1)
+            if doubtful and self.least_cosine is not None and (row.input or row.context).strip():
+                is_filler = all(near < _RELATED_COSINE for near in cosines(each.text, row, *kept[-2:]))
+            if is_filler:
                 found.append(each)
+            else:
+                kept.append(each.text)
         return found
 
     def padding_size(self, row: Row) -> int:
@@ -136,25 +140,20 @@ class Safeguards:
             raise ValueError(f"there is no safeguard named {min(unknown)}")
         return safeguards
 
-    def _removable(self, row: Row) -> list[Sentence]:
-        """The filler, but for one sentence where nothing else would stay: a quotation, or else the first."""
+    def _reductions(self, row: Row) -> list[Row]:
+        """`row` without its filler, and as it stood before each of its closing sentences of filler was added.
+
+        Where every sentence is filler, one stays: a quotation, or else the first.
+        """
         filler = self.filler(row)
         if filler and len(filler) == len(read_sentences(row)):
             filler.remove(next((each for each in filler if each.kinds == {"copied"}), filler[0]))
-        return filler
-
-    def _without_filler(self, row: Row) -> Row:
-        return without(row, self._removable(row))
-
-    def _reductions(self, row: Row) -> list[Row]:
-        """`row` without its filler, and as it stood before each of its closing sentences of filler was added."""
-        filler = self._removable(row)
         closing = list(takewhile(filler.__contains__, reversed(read_sentences(row))))[::-1]
         cuts = dict.fromkeys(map(tuple, (filler, *(closing[start:] for start in range(len(closing))[:_MOST_CUTS]))))
         return [without(row, cut) for cut in cuts if cut]
 
     def _is_all_filler(self, row: Row) -> bool:
-        filler = [each for each in self.filler(row) if each.kinds - _MAY_BE_MEANT]
+        filler = [each for each in self.filler(row) if each.kinds != {"copied"}]
         if not filler or len(filler) < len(read_sentences(row)):
             return False
         # Worked steps can each seem to be on another subject, and still use the input's figures.
@@ -175,13 +174,13 @@ class Safeguards:
         relevance = degeneracy.relevance(row, self.common_terms)
         if relevance is None or relevance > self.least_relevance:
             return False
-        return self.least_cosine is None or cosine(row.output, row) < self.least_cosine
+        return self.least_cosine is None or max(cosines(row.output, row), default=1.0) < self.least_cosine
 
 
-def cosine(text: str, row: Row, *others: str) -> float:
-    """How near `text` is in meaning to the start or the end of the row's input, its context, or one of `others`."""
-    anchors = [each[:_ENCODED_CHARS] for each in (row.input, row.input[-_ENCODED_CHARS:], row.context, *others)]
-    return max((float(_vector(text) @ _vector(anchor)) for anchor in anchors if anchor.strip()), default=1.0)
+def cosines(text: str, row: Row, *others: str) -> Iterator[float]:
+    """How near `text` is in meaning to the start and the end of the row's input, its context, and each of `others`."""
+    anchors = (row.input, row.input[-_ENCODED_CHARS:], row.context, *others)
+    return (float(_vector(text) @ _vector(anchor[:_ENCODED_CHARS])) for anchor in anchors if anchor.strip())
 
 
 @functools.lru_cache(maxsize=4096)
