@@ -3,6 +3,7 @@ import random
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
 import pytest
 from scipy.stats import kendalltau
 
@@ -54,6 +55,7 @@ def result(metric, asked, output):
         ("Volcanoes erupt. Lava cools. Basalt forms. Islands grow. Seabirds nest.", "off_topic"),
         ("All done. It worked. Nothing more is needed. Thanks. Take care.", "no_content"),
         ("null", "no_content"),
+        ("All done. smoke lamp rattles", "no_content"),
     ],
 )
 def test_a_degenerate_output_gets_the_lowest_score_and_says_why(metric, output, name):
@@ -101,6 +103,19 @@ def test_a_cap_spares_middling_rows_and_short_answers_that_raters_like():
     assert "no_content" in enabled(0) and "no_content" not in enabled(2)
     good = [Row(row["input"], row["output"]) for row in repairs(30)]
     assert calibrate([*good, Row("Is it in stock?", "No.")]).cap(Row("Is it red?", "Yes.")) is None
+
+
+def test_an_encoder_spares_a_list_that_follows_on_and_sees_through_one_word_in_common(monkeypatch):
+    subjects = {"podcast": [1, 0, 0], "Freakonomics": [0.6, 0.8, 0], "Radiolab": [0, 1, 0], "Wombats": [0, 0, 1]}
+
+    def vector(text):
+        return np.array(next(subjects[word] for word in reversed(subjects) if word in text))
+
+    monkeypatch.setattr("steelyard.programs.learned.safeguards._vector", vector)
+    row = Row("Name a podcast for commuters.", "Freakonomics\nRadiolab\nWombats bite commuters.")
+    by_words = Safeguards(filler_kinds=("unrelated",))
+    assert [each.text for each in by_words.filler(row)] == ["Freakonomics", "Radiolab"]
+    assert [each.text for each in replace(by_words, least_cosine=0.2).filler(row)] == ["Wombats bite commuters."]
 
 
 def test_ordinary_outputs_are_untouched_and_the_safeguards_survive_saving(metric, tmp_path):
