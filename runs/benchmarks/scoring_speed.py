@@ -29,7 +29,7 @@ def one_panel_metric(against: str | None) -> Path:
             flags = ["--lm", SCRIPTED, "--api-base", url, "--check-rows", 0, "--out", folder]
             flags += ["--model-seconds", 0] if against else ["--judges-only"]
             learn = "learn", SAMPLE, "--task", SAMPLE_TASK, *flags
-            harness.succeeded(harness.steelyard(FOLDER / "home", *learn, python=against or sys.executable))
+            harness.succeeded(harness.steelyard(folder.with_suffix(".home"), *learn, python=against or sys.executable))
     return metric
 
 
