@@ -104,17 +104,15 @@ def _greedy_matches(output: str, reference: str) -> Iterator[Match]:
 
 def _longest_shared(output: str, reference: str) -> list[tuple[int, int]]:
     """Minus the size of the longest substring from each place that is in the reference too, with that place."""
-    found: list[tuple[int, int]] = []
-    start = end = 0
-    while start < len(output):
-        for step in (16, 4, 1):
-            while end + step <= len(output) and output[start : end + step] in reference:
-                end += step
-        further = end + 1  # the first place whose substring reaches past `end`
-        while end < len(output) and output[further - 1 : end + 1] in reference:
-            further -= 1
-        found += [(place - end, place) for place in range(start, min(further, end - _MIN_MATCH + 1))]
-        start, end = further, end + 1
+    found, end = [], 0
+    for start in range(len(output) - _MIN_MATCH + 1):
+        if end < start + _MIN_MATCH:
+            end = start + _MIN_MATCH
+            if output[start:end] not in reference:
+                continue
+        while end < len(output) and output[start : end + 1] in reference:
+            end += 1
+        found.append((start - end, start))
     return found
 
 
