@@ -174,7 +174,9 @@ _REFUSED_UNSENT = {"UnsupportedParamsError", "LMUnsupportedFeatureError"}  # by 
 def diagnose(error: Exception, secrets: Iterable[str] = ()) -> ProviderFault:
     """Read an error from litellm, DSPy or an HTTP client."""
     causes = list(_causes(error))
-    status = getattr(error, "status_code", None) or getattr(error, "status", None)
+    statuses = [getattr(cause, "status_code", None) or getattr(cause, "status", None) for cause in causes]
+    # litellm puts a status of its own in place of some, such as 400 for 413.
+    status = next((status for status in reversed(statuses) if status in range(400, 500)), statuses[0])
     # litellm appends a traceback and DSPy its own advice, whose words are not the provider's.
     text = re.split(r"\sTraceback|credential came from:|To fix:", str(getattr(error, "message", "") or error))[0]
     types = {kind.__name__ for cause in causes for kind in type(cause).__mro__}

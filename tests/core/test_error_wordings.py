@@ -8,7 +8,7 @@ from dspy.clients.lm15_boundary import request_kwargs
 
 from steelyard import SteelyardError
 from steelyard.core.lm import devices, scheduler
-from steelyard.core.lm.failures import Fault, diagnose_body
+from steelyard.core.lm.failures import Fault, PromptTooLong, diagnose_body
 from steelyard.core.lm.scheduled import judging
 
 from scripted.answers import answer
@@ -77,6 +77,12 @@ def test_a_routers_error_is_read_for_what_the_host_behind_it_said(provider):
     error = {"message": "Provider returned error", "code": 400, "metadata": {"raw": "temperature is unsupported"}}
     provider.script = lambda asked: Raw({"error": error}, 400) if "temperature" in asked.body else answer(asked)
     assert None not in values(judge_all(scripted_lm(provider), some_rows(1)))[0]
+
+
+def test_the_providers_own_status_counts_where_litellm_changes_it(provider):
+    provider.script = lambda asked: Refusal(413, "Too big.")
+    with pytest.raises(PromptTooLong):
+        scripted_lm(provider, "anthropic/claude-scripted", provider.origin)("Hi")
 
 
 def test_an_error_of_status_200_is_read_in_any_shape(provider):
