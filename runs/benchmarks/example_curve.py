@@ -25,7 +25,7 @@ def main() -> None:
     taught_judge.add_model_arguments(parser)
     args = parser.parse_args()
     task, train, unseen = taught_judge.load(args.folder, args.set, 0)
-    guidelines = load(taught_judge.RESULTS / f"{args.set}-default-None").guidelines
+    guidelines = load(taught_judge.RESULTS / f"{args.set}-default-None-0").guidelines
     rated = [dspy.Example(input=row["input"], output=row["output"], label=row["label"]) for row in train]
     random.Random(0).shuffle(rated)
     for count in args.examples:

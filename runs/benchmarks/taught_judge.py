@@ -70,7 +70,7 @@ def figures(scores: list[float], plain: list[float], rows: list[Record]) -> Reco
 def measure(name: str, args: argparse.Namespace) -> None:
     task, train, unseen = load(args.folder, name, args.seed)
     model = {"api_base": args.api_base, "timeout": args.timeout, "concurrency": args.concurrency}
-    out = RESULTS / f"{name}-{args.recipe}-{args.example_tokens}"
+    out = RESULTS / f"{name}-{args.recipe}-{args.example_tokens}-{args.seed}"
     with ThreadPoolExecutor(1) as pool:
         plain = pool.submit(asked, Judge(task), unseen, args)
         settings = {"recipe": args.recipe, "example_tokens": args.example_tokens, "check_rows": args.check_rows}
