@@ -114,13 +114,17 @@ def somers_d(scores: Floats, labels: Floats) -> float:
 
 
 def kendall_taus(scores: Floats, labels: Floats) -> Floats:
-    """τ-b for each pair of columns. On few rows, comparing all pairs at once beats one scipy call a column."""
+    """τ-b for each pair of columns, without the cells that are NaN in both.
+
+    On few rows, comparing all pairs at once beats one scipy call a column.
+    """
     if len(scores) > 300:
-        return np.array([kendall_tau(*pair) for pair in zip(scores.T, labels.T, strict=True)])
+        columns = zip(scores.T, labels.T, ~np.isnan(labels.T), strict=True)
+        return np.array([kendall_tau(x[known], y[known]) if known.any() else 0.0 for x, y, known in columns])
     totals = np.zeros((3, scores.shape[1]))
     for row in range(1, len(scores)):
-        x, y = np.sign(scores[:row] - scores[row]), np.sign(labels[:row] - labels[row])
-        totals += (x * y).sum(axis=0), np.count_nonzero(x, axis=0), np.count_nonzero(y, axis=0)
+        x, y = ((each[:row] > each[row]).view(np.int8) - (each[:row] < each[row]) for each in (scores, labels))
+        totals += [pairs.sum(axis=0, dtype=np.int16) for pairs in (x * y, x * x, y * y)]
     taus: Floats = totals[0] / np.sqrt(np.maximum(totals[1] * totals[2], 1))
     return taus
 

@@ -15,7 +15,7 @@ from steelyard.core.reading.notes import listed
 from steelyard.core.stats.arrays import Floats, Ints, Mask
 from steelyard.core.stats.resampling import is_thumbs
 from steelyard.optimizers.fusion import diagnostics
-from steelyard.optimizers.fusion.agreement import kendall_tau, measure, measured_tau, measured_taus
+from steelyard.optimizers.fusion.agreement import kendall_taus, measure, measured_tau, measured_taus
 from steelyard.optimizers.fusion.calibration import as_probability
 from steelyard.optimizers.fusion.frontier import weights_by_cap
 from steelyard.optimizers.fusion.hardening import Probes, hardened
@@ -338,8 +338,6 @@ def _frontier(folds: Sequence[Fold], procedure: _Procedure) -> list[CurvePoint]:
 def _correlations(names: Sequence[str], whole: Fold) -> dict[str, float]:
     labels = whole.labels
     values = labels.contrasted(np.where(whole.candidates.withheld, np.nan, whole.candidates.values))
-    taus = {}
-    for name, column in zip(names, values.T, strict=True):
-        rows = ~np.isnan(column) & (labels.rated if labels.rated.any() else True)
-        taus[name] = kendall_tau(column[rows], labels.targets[rows]) if rows.sum() > 2 else 0.0
-    return taus
+    known = ~np.isnan(values) & (labels.rated[:, None] if labels.rated.any() else True)
+    taus = kendall_taus(np.where(known, values, np.nan), np.where(known, labels.targets[:, None], np.nan))
+    return dict(zip(names, np.where(known.sum(axis=0) > 2, taus, 0.0).tolist(), strict=True))

@@ -48,7 +48,7 @@ class Candidates:
     def paid_units(self) -> tuple[Ints, Floats]:
         """Each unit, and the LM calls that it makes for a row."""
         units = np.unique(self.unit[self.unit != FREE])
-        return units, np.isin(units, self.unit[self.is_judge]).astype(float)
+        return units, (units[:, None] == self.unit[self.is_judge]).any(axis=1).astype(float)
 
 
 @dataclass(frozen=True)
@@ -66,14 +66,14 @@ class Scaler:
         A pair's sides count towards the spread only by how they differ from each other, which is `contrasted`.
         """
         withheld, guard = candidates.withheld, candidates.is_guard
-        known = np.ma.masked_array(candidates.values, np.isnan(candidates.values) | withheld)
-        mean = known.mean(axis=0).filled(0)
+        known = np.where(withheld, np.nan, candidates.values)
+        mean = _column_means(known)
         if rated.any() and not rated.all():
-            mean = np.ma.filled(known[rated].mean(axis=0), mean)
+            mean = _column_means(known[rated], mean)
         squares = np.where(rated[:, None], (contrasted - mean) ** 2, 2 * contrasted**2)
-        scale = np.sqrt(np.ma.masked_array(squares, np.isnan(squares) | withheld).mean(axis=0).filled(0))
+        scale = np.sqrt(_column_means(np.where(withheld, np.nan, squares)))
         scale[scale <= 1e-12 * np.abs(mean)] = np.inf  # a constant says nothing
-        low, high = known.min(axis=0).filled(0), known.max(axis=0).filled(0)
+        low, high = np.nan_to_num([np.fmin.reduce(known), np.fmax.reduce(known)])
         if candidates.anchor is not None:  # a judge's scale means the same beyond the values that were seen
             low, high = np.where(candidates.is_judge, -np.inf, low), np.where(candidates.is_judge, np.inf, high)
         scale[guard], low[guard], high[guard] = 1.0, 0.0, 1.0  # real rows seldom move a guard
@@ -86,6 +86,12 @@ class Scaler:
         """
         values = np.clip(values, self.low, self.high) if clip else values
         return np.where(withheld, 0.0, np.nan_to_num((values - self.mean) / self.scale / np.sqrt(self.visible)))
+
+
+def _column_means(values: Floats, if_empty: Floats | float = 0.0) -> Floats:
+    """Of the cells that are not NaN."""
+    counts = (~np.isnan(values)).sum(axis=0)
+    return np.where(counts > 0, np.nansum(values, axis=0) / np.maximum(counts, 1), if_empty)
 
 
 def select(
@@ -115,7 +121,7 @@ def starts_from_anchor(z: Floats, labels: Floats, candidates: Candidates, most_c
 def _from_anchor(z: Floats, labels: Floats, candidates: Candidates, most_calls: int | None) -> Floats:
     assert candidates.anchor is not None
     is_judge, unit = candidates.is_judge, candidates.unit
-    alongside = is_judge & np.isin(unit, [FREE, unit[candidates.anchor]])
+    alongside = is_judge & ((unit == FREE) | (unit == unit[candidates.anchor]))
     signs = np.where(candidates.is_guard, 0, np.where(is_judge, 1, -1))
     extra_calls = None if most_calls is None else most_calls - 1
     return anchored_weights(z, labels, candidates.anchor, alongside, signs, np.where(is_judge, unit, FREE), extra_calls)
@@ -190,16 +196,17 @@ def held_out_shares(z: Floats, labels: Floats, groups: Ints, candidates: Candida
     for fold in np.unique(folds):
         test = folds == fold
         train = test if test.all() else ~test  # one group leaves nothing to hold out
-        weights = all_weights(z[train], labels[train], candidates)
+        weights, unseen = all_weights(z[train], labels[train], candidates), z[test]
         for share, unit in zip(shares, units, strict=True):
             members = candidates.unit == unit
-            share[test] = z[np.ix_(test, members)] @ weights[members]
+            share[test] = unseen[:, members] @ weights[members]
     return shares
 
 
 def correlation(predictions: Floats, labels: Floats) -> Floats:
     """Pearson's r down each column; zero where either side is constant."""
     x, y = predictions - predictions.mean(axis=-2, keepdims=True), labels - labels.mean(axis=0)
-    spread = np.sqrt((x**2).sum(axis=-2) * (y**2).sum(axis=0))
-    r: Floats = np.divide((x * y).sum(axis=-2), spread, out=np.zeros_like(spread), where=spread > 0)
+    xx, yy, xy = (np.einsum("...ij,...ij->...j", *pair) for pair in ((x, x), (y, y), (x, y)))
+    spread = np.sqrt(xx * yy)
+    r: Floats = np.divide(xy, spread, out=np.zeros_like(spread), where=spread > 0)
     return r
