@@ -87,30 +87,9 @@ def optimize(
         >>> result = steelyard.optimize(program, "my-metric", examples="questions.csv", lm="openai/gpt-6-luna")
         >>> print(result.arms[0].verdict())
     """
+    settings = {name: value for name, value in locals().items() if name not in ("metric", "out", "model_options")}
     folder = Path(out).expanduser() if out else None
-    optimizer = PromptOptimizer(
-        folder,
-        program=program,
-        metric=None if metric is None else opened(metric),
-        prompt=prompt,
-        run=run,
-        domain=domain,
-        examples=examples,
-        test=test,
-        fields=fields or {},
-        verifier=verifier,
-        reward=reward,
-        rollouts=rollouts,
-        minibatch=minibatch,
-        trials=trials,
-        seed=seed,
-        lm=lm,
-        agent_lm=agent_lm,
-        user_lm=user_lm,
-        reflection_lm=reflection_lm,
-        check_lm=check_lm,
-        **model_options,
-    )
+    optimizer = PromptOptimizer(folder, metric=None if metric is None else opened(metric), **settings, **model_options)
     if folder:
         check_writable(folder)
     result = optimizer.run()

@@ -21,19 +21,9 @@ from support import TASK, rated, scripted_lm
 CHANGED = {
     "optimizers.learning.estimate:retrieved_stand_ins",
     "optimizers.learning.estimate:stand_ins",
-    "optimizers.optimization.estimate:spending",
-    "optimizers.optimization.optimizer:Settings",
-    "optimizers.optimization.result:Optimization",
     "optimizers.optimization.search:Tagged",
     "optimizers.optimization.search:Tagged.outcomes",
-    "optimizers.optimization.search:check_budget",
-    "optimizers.optimization.search:search",
-    "optimizers.optimization.subjects:Subject",
-    "optimizers.optimization.subjects:agent_subject",
-    "optimizers.optimization.subjects:as_examples",
-    "optimizers.optimization.subjects:program_subject",
     "optimizers.synthesis.journal:Journal.once",
-    "optimizers.watching:instruction_proposer",
 }
 
 

@@ -4,11 +4,11 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from steelyard.optimizers.agents.assessment import REWARD, Assessment
+from steelyard.optimizers.evaluation.comparison import MOSTLY_OUT_OF_RANGE
 from steelyard.optimizers.evaluation.doubts import ScoredSystem, degeneracies, first_shortcut
 from steelyard.optimizers.evaluation.systems import Alignment, System
 from steelyard.programs.learned.metric import LearnedMetric
 
-MOSTLY_OUT_OF_RANGE = 0.5  # of the outputs
 MANY_BROKEN = 0.1  # of the outputs
 
 

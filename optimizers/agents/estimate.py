@@ -8,6 +8,7 @@ from steelyard.core.lm.scheduled import ScheduledLM
 from steelyard.core.lm.usage import Usage
 from steelyard.core.rows import Row
 from steelyard.optimizers.agents.subjects import REFLECTED_CHARS, Subject, prompts_of
+from steelyard.optimizers.compile.gepa import MINIBATCH
 from steelyard.optimizers.synthesis.estimate import PROMPT_TOKENS, cases, episode, steps_taken
 from steelyard.programs.learned.metric import LearnedMetric
 
@@ -22,8 +23,8 @@ def spending(
     searching: int,
     testing: int,
     rewarded: int,
-    checked: int,
-    minibatch: int,
+    checked: int = 0,
+    minibatch: int = MINIBATCH,
 ) -> tuple[Usage, Usage]:
     """The counts are of rollouts, and `checked` of pairs. Calls that the user's own function makes are not included."""
     asked = estimate_tokens(str(subject.train[0].inputs().toDict()))

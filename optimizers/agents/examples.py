@@ -15,18 +15,18 @@ from steelyard.optimizers.compile.search import split_by_group
 Examples = list[dspy.Example]
 
 
-def as_examples(given: Any, program: dspy.Module | None) -> Examples:
-    """`dspy.Example`s as they are, or a table's rows with the program's inputs marked; without one, every column."""
+def as_examples(given: Any, inputs: dspy.Module | Sequence[str] | None) -> Examples:
+    """`dspy.Example`s as they are, or a table's rows with `inputs`, or a program's, marked; with none, every column."""
     if isinstance(given, list | tuple) and given and all(isinstance(each, dspy.Example) for each in given):
         if all(each._input_keys for each in given):
             return list(given)
         given = [each.toDict() for each in given]
     if not (rows := read_records(given)):
         raise InputError("The examples have no rows. Check `examples`.")
-    inputs = _inputs_of(program) if program else {}
-    if absent := [name for name, required in inputs.items() if required and name not in rows[0]]:
+    taken = _inputs_of(inputs) if isinstance(inputs, dspy.Module) else dict.fromkeys(inputs or (), True)
+    if absent := [name for name, required in taken.items() if required and name not in rows[0]]:
         raise InputError(f"The examples have no column {absent[0]!r}, which the program takes. Add it, or rename one.")
-    return [dspy.Example(**row).with_inputs(*([name for name in inputs if name in row] or row)) for row in rows]
+    return [dspy.Example(**row).with_inputs(*([name for name in taken if name in row] or row)) for row in rows]
 
 
 def _inputs_of(program: dspy.Module) -> dict[str, bool]:

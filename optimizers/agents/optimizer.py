@@ -1,7 +1,7 @@
 """An optimisation: check everything, measure the starting point, search with each reward, and measure again."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field, fields, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +14,7 @@ from steelyard.core.lm.connect import ModelChoice
 from steelyard.core.lm.options import LMOptions
 from steelyard.core.lm.scheduled import ScheduledLM
 from steelyard.core.lm.usage import Usage
+from steelyard.core.options import refuse_unknown, take
 from steelyard.optimizers.agents import estimate, subjects
 from steelyard.optimizers.agents.assessment import Assessment, assess, assess_idle
 from steelyard.optimizers.agents.doubts import doubts
@@ -42,18 +43,18 @@ class OptimizeOptions:
     prompt: str | None = None
     run: Callable[..., Any] | None = None
     examples: Any = None
-    test: Any = None
     fields: Mapping[str, Source] = field(default_factory=dict)
     verifier: Callable[..., Any] | None = None
     reward: Sequence[str] | str = ()
     rollouts: int = 300
-    minibatch: int = MINIBATCH
     trials: int | None = None
     seed: int = 0
     agent_lm: ModelChoice | None = None
     user_lm: ModelChoice | None = None
     reflection_lm: ModelChoice | None = None
     check_lm: ModelChoice | None = None
+    test: Any = None
+    minibatch: int = MINIBATCH
 
     def rewards(self, has_verifier: bool) -> list[str]:
         given = [self.reward] if isinstance(self.reward, str) else self.reward
@@ -74,9 +75,8 @@ class PromptOptimizer:
 
     def __init__(self, out: Path | None = None, **options: Any) -> None:
         lm_options = LMOptions.take_from(options)
-        if unknown := sorted(options.keys() - {member.name for member in fields(OptimizeOptions)}):
-            raise InputError(f"Unknown option {', '.join(unknown)}. help(steelyard.optimize) lists the options.")
-        self.settings = settings = OptimizeOptions(**options)
+        self.settings = settings = take(options, OptimizeOptions)
+        refuse_unknown(options, "optimize")
         _check_choice(settings)
         self.scheduler = lm_options.scheduler()
         roles = {"reflection": settings.reflection_lm}
@@ -113,7 +113,9 @@ class PromptOptimizer:
             arms = [self._arm(name, reward, before, idle) for name in self.rewards]
         first_prompts = subjects.prompts_of(subject.export(subject.program))
         models = {role: lm.info.name for role, lm in self.lms.items()}
-        return Optimization(arms, first_prompts, before, idle, self.scheduler.usage, subject.name, models, self.metric)
+        significant = self.metric is None or bool(self.metric.agreement and self.metric.agreement.significant)
+        about = subject.name, models, self.metric
+        return Optimization(arms, first_prompts, before, idle, significant, self.scheduler.usage, *about)
 
     def _arm(self, name: str, reward: Reward | None, before: Assessment, idle: Assessment) -> Arm:
         subject, settings, groups = self.subject, self.settings, self.subject.test_groups
@@ -121,8 +123,8 @@ class PromptOptimizer:
             grade = learned_grade(subject, reward)
         else:
             grade = verifier_grade(subject, with_feedback=name == "verifier-feedback")
-        budget = settings.rollouts, settings.minibatch, self._threads
-        found = search(subject, grade, self.lms["reflection"], *budget, settings.seed, f"GEPA, {name}")
+        budget = settings.rollouts, self._threads, settings.seed
+        found = search(subject, grade, self.lms["reflection"], *budget, f"GEPA, {name}", settings.minibatch)
         changed = subjects.prompts_of(found.program) != subjects.prompts_of(subject.program)
         after = assess(subject, found.program, reward, self.trials, self._threads, "Optimised") if changed else before
         gains = after.gains(before, groups, settings.seed)
@@ -149,7 +151,7 @@ class PromptOptimizer:
             with_context = any(card.cost == "lm" or "context" in card.needs for card in cards)
             speakers = self.lms["agent"], self.lms["user"]
             return subjects.agent_subject(
-                self.environment, *speakers, settings.prompt, settings.examples, settings.test, with_context
+                self.environment, *speakers, settings.prompt, with_context, settings.examples, settings.test
             )
         examples = as_examples(settings.examples, settings.program)
         test = None if settings.test is None else as_examples(settings.test, settings.program)
@@ -168,7 +170,7 @@ class PromptOptimizer:
             else:
                 raise InputError(f"The examples have no column {mapped['input']!r}. Correct the input in `fields`.")
             program = subjects.Prompted(settings.prompt, run)
-        return subjects.program_subject(name, program, examples, test, mapped, settings.verifier, settings.seed)
+        return subjects.program_subject(program, examples, mapped, settings.verifier, settings.seed, test, name)
 
 
 def _check_choice(settings: OptimizeOptions) -> None:

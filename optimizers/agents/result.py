@@ -2,7 +2,7 @@
 
 import difflib
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from typing import Any
 
 import dspy
@@ -82,10 +82,11 @@ class Optimization:
     first_prompts: Mapping[str, str]
     unoptimised: Assessment
     idle: Assessment
+    reward_is_significant: bool
     usage: Usage
-    subject: str  # what was optimised, in words
-    models: Mapping[str, str]  # by role: agent, user, reflection and check
-    metric: LearnedMetric | None
+    subject: str = "a program"  # what was optimised, in words
+    models: Mapping[str, str] = field(default_factory=dict)  # by role: agent, user, reflection and check
+    metric: LearnedMetric | None = None
 
     @property
     def program(self) -> dspy.Module:
@@ -109,10 +110,6 @@ class Optimization:
     def checked(self) -> bool:
         """False when the reward came from a metric with no labels."""
         return self.metric is None or self.metric.checked
-
-    @property
-    def reward_is_significant(self) -> bool:
-        return self.metric is None or bool(self.metric.agreement and self.metric.agreement.significant)
 
     @property
     def succeeded(self) -> bool:

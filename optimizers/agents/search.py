@@ -8,7 +8,7 @@ from steelyard.core.errors import InputError
 from steelyard.core.lm.scheduled import ScheduledLM
 from steelyard.core.progress import counter
 from steelyard.optimizers.agents.subjects import Recorded, Subject
-from steelyard.optimizers.compile.gepa import FEWEST_PROPOSALS, FeedbackMetric, Search, run_gepa
+from steelyard.optimizers.compile.gepa import FEWEST_PROPOSALS, MINIBATCH, FeedbackMetric, Search, run_gepa
 from steelyard.programs.learned.reward import Reward
 
 _ADVICE = (
@@ -19,7 +19,7 @@ _ADVICE = (
 _POLICY = "The agent is shown this after the instruction, so point to what it overlooks and do not copy it:"
 
 
-def check_budget(subject: Subject, rollouts: int, minibatch: int) -> None:
+def check_budget(subject: Subject, rollouts: int, minibatch: int = MINIBATCH) -> None:
     least = len(subject.validation) + FEWEST_PROPOSALS * (2 * minibatch + len(subject.validation))
     if rollouts < least:
         raise InputError(
@@ -45,10 +45,10 @@ def search(
     grade: FeedbackMetric,
     writer: ScheduledLM,
     rollouts: int,
-    minibatch: int,
     threads: int,
     seed: int,
     title: str,
+    minibatch: int = MINIBATCH,
 ) -> Search:
     advice = f"{_ADVICE}\n\n{_POLICY}\n{subject.policy}" if subject.policy else _ADVICE
     with counter(title, rollouts, "rollout") as advance_to:

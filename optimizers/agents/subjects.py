@@ -46,20 +46,17 @@ REFLECTED_CHARS = 6000
 class Subject:
     """Its methods take what `Recorded` returns; `read` and `verify` take the program's own prediction."""
 
-    name: str  # for a reader
     program: dspy.Module
     train: Examples
     validation: Examples
     test: Examples
+    test_groups: list[str]
     read: Callable[[dspy.Example, dspy.Prediction], Row]
     verify: Verify | None
     idle: Callable[[dspy.Example, Any], Any]  # a run that does nothing, in the shape of a real one
     export: Callable[[dspy.Module], dspy.Module] = lambda program: program
     policy: str = ""
-
-    @property
-    def test_groups(self) -> list[str]:
-        return list(map(group_of, self.test))
+    name: str = "a program"  # for a reader
 
     def row(self, gold: dspy.Example, pred: dspy.Prediction) -> Row:
         row = self.read(gold, pred.run)
@@ -120,9 +117,9 @@ def agent_subject(
     agent: ScheduledLM,
     user: ScheduledLM,
     prompt: str | None,
-    seen: Any,
-    test: Any,
     with_context: bool,
+    seen: Any = None,
+    test: Any = None,
 ) -> Subject:
     tasks = {task.id: task for task in environment.tasks}
     context = briefing(environment) if with_context else ""
@@ -151,27 +148,28 @@ def agent_subject(
     searched, unseen = split_tasks(list(tasks), seen, test)
     first_prompt = prompt or Agent().turn.signature.instructions
     return Subject(
-        f"the {environment.name} agent",
         Prompted(first_prompt, lambda text, inputs: played(inputs["task"], Agent(text).speaker(agent))),
         train=searched,
         validation=searched,
         test=unseen,
+        test_groups=list(map(group_of, unseen)),
         read=lambda gold, pred: Row.from_messages(without_markers(pred.messages), context=context),
         verify=verify,
         idle=idle,
         export=lambda program: Agent(program.step.signature.instructions),
         policy=environment.policy,
+        name=f"the {environment.name} agent",
     )
 
 
 def program_subject(
-    name: str,
     program: dspy.Module,
     examples: Examples,
-    test: Examples | None,
     fields: Mapping[str, Source],
     verifier: Callable[..., Any] | None,
     seed: int,
+    test: Examples | None = None,
+    name: str = "a program",
 ) -> Subject:
     def idle(gold: dspy.Example, real: Any) -> Any:
         def emptied(value: Any) -> Any:
@@ -182,13 +180,17 @@ def program_subject(
 
         return "" if isinstance(real, str) else dspy.Prediction(**{key: emptied(real[key]) for key in real})
 
+    train, validation, unseen = split_examples(examples, test, seed)
     return Subject(
-        name,
         program,
-        *split_examples(examples, test, seed),
+        train,
+        validation,
+        unseen,
+        test_groups=list(map(group_of, unseen)),
         read=lambda gold, pred: row_of(gold, pred, fields),
         verify=_as_verify(verifier) if verifier else None,
         idle=idle,
+        name=name,
     )
 
 
