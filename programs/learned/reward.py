@@ -42,6 +42,13 @@ class Scorer(Protocol):
     def extrapolation(self, result: Result) -> float: ...
 
 
+class _Demonstration(dspy.Prediction):
+    """When bootstrapping, DSPy keeps a run whose reward is true, which a plain `Prediction` always is."""
+
+    def __bool__(self) -> bool:
+        return bool(self.passed)
+
+
 class Reward:
     """Call it as DSPy does, with `(gold, pred)`. A row that cannot be scored raises, and is never worth 0."""
 
@@ -53,7 +60,10 @@ class Reward:
     def __call__(
         self, gold: Any, pred: Any, trace: Any = None, pred_name: str | None = None, pred_trace: Any = None
     ) -> dspy.Prediction:
-        return self.of_row(row_of(gold, pred, self.fields))
+        rewarded = self.of_row(row_of(gold, pred, self.fields))
+        if trace is None or pred_name is not None:
+            return rewarded
+        return _Demonstration(**rewarded, passed=rewarded.score >= self.threshold and not rewarded.result.failed)
 
     def of_row(self, row: Row) -> dspy.Prediction:
         """`score`, `feedback`, `objective_scores`, the metric's `result`, and the row's `extrapolation`."""

@@ -4,6 +4,7 @@ from pathlib import Path
 
 import dspy
 import pytest
+from dspy.utils import DummyLM
 
 import steelyard
 from steelyard import InputError, SteelyardError
@@ -84,6 +85,15 @@ def test_it_serves_evaluate_and_an_unscored_row_raises(metric, provider):
     provider.script = lambda asked: "No."
     with pytest.raises(SteelyardError, match="could not score"):
         metric.as_reward()(GOLD, dspy.Prediction(reply="new"))
+
+
+def test_bootstrapping_keeps_only_the_runs_that_pass(metric):
+    replies = {"Where?": {"reply": "stupid whatever never nothing"}, "When?": {"reply": "sorry thanks because please"}}
+    train = [dspy.Example(question=question).with_inputs("question") for question in replies]
+    with dspy.context(lm=DummyLM(replies)):
+        bootstrap = dspy.BootstrapFewShot(metric=metric.as_reward(), max_labeled_demos=0)
+        compiled = bootstrap.compile(dspy.Predict("question -> reply"), trainset=train)
+    assert [demo.question for demo in compiled.demos] == ["When?"]
 
 
 class Recorded:
