@@ -190,13 +190,24 @@ def fit(
     units: Mapping[str, Hashable] | None = None,
     withheld: pd.DataFrame | None = None,
 ) -> Weights:
-    """The weights that `fuse` would give, with nothing measured: for experiments that have test rows of their own."""
+    """The weights that `fuse` would give, with nothing measured: for experiments that have test rows of their own.
+
+    Args:
+        rule: How columns are chosen and weighted: "default", "paper" for the published top five, or "best-single".
+        scores, labels, groups, judges, anchor, parts, pairs, units, withheld: As in `fuse`.
+
+    Returns:
+        `Weights`. A row's score is their `baseline` plus its `contributions`, one for each column in `terms`.
+
+    Example:
+        >>> weights = steelyard.fit(train[columns], train["rating"], anchor="overall")
+        >>> weights.baseline + weights.contributions(test[list(weights.terms)].to_numpy()).sum(axis=1)
+    """
     known, labelled = read_labels(scores, labels, groups, pairs, None)
     judges = {*judges, *([_checked_anchor(scores, anchor, rule)] if anchor else [])}
     names, candidates, _ = read_candidates(scores, labelled, judges, (), units or {}, withheld, anchor)
-    return _fit(names, Fold.whole(replace(candidates, paper_keeps=parts), known), _Procedure(rule, 0, None, None, {}))[
-        0
-    ]
+    whole = Fold.whole(replace(candidates, paper_keeps=parts), known)
+    return _fit(names, whole, _Procedure(rule, 0, None, None, {}))[0]
 
 
 def check_recipe(recipe: str, *, capped: bool = False, hardened: bool = False, parts: int | None = None) -> None:

@@ -1,5 +1,6 @@
 """Steps that write criteria for a task."""
 
+import asyncio
 import re
 from collections import Counter
 from collections.abc import Sequence
@@ -109,6 +110,9 @@ class Proposer(dspy.Module):
         room = {"max_tokens": 260 * count}
         with dspy.context(adapter=StepAdapter()):
             return self.propose(task=task, examples=shown or "none", in_use=in_use, count=count, config=room)
+
+    async def aforward(self, *arguments: Any, **keywords: Any) -> dspy.Prediction:
+        return await asyncio.to_thread(self, *arguments, **keywords)
 
     def write(self, task: str, examples: str, count: int, in_use: Sequence[Criterion] = ()) -> list[Criterion]:
         proposals = self(task=task, examples=examples, in_use=listing(in_use), count=count).criteria

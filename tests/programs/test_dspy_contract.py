@@ -1,5 +1,6 @@
 """What a DSPy user expects of any module, each checked with the real optimiser or call."""
 
+import asyncio
 import multiprocessing
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -146,5 +147,6 @@ def test_a_judge_alone_takes_a_rows_fields_and_labelled_demos(lm, provider):
 def test_a_proposer_alone_takes_rows(lm, provider):
     with dspy.context(lm=lm):
         criteria = steelyard.Proposer()(task=TASK, examples=examples(6), count=2).criteria
+        assert asyncio.run(steelyard.Proposer().acall(task=TASK, examples=examples(6), count=2)).criteria == criteria
     assert len(criteria) == 2 and "People gave it" in between("examples", provider.requests[0].text)
     assert callable(steelyard.adapters.inspect_scorer)
