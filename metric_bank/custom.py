@@ -59,8 +59,20 @@ def metric(
 ) -> FunctionMetric | Callable[[Callable[..., Any]], FunctionMetric]:
     """Add a function to the bank for the rest of this process.
 
-    Its parameters are any of `output`, `input`, `context`, `references` and `messages`; one with a default is
-    optional. It returns a number, a bool, or `None` when the quantity is undefined. Retrieval reads its docstring.
+    Args:
+        function: Its parameters are any of `output`, `input`, `context`, `references` and `messages`; one with a
+            default is optional. It returns a number, a bool, or `None` when the quantity is undefined.
+        name: By default, the function's.
+        description: What retrieval reads. By default, the function's docstring.
+        direction: Which values are better: higher, lower or neither.
+
+    Returns:
+        The registered metric, or without `function` a decorator.
+
+    Example:
+        @steelyard.metric
+        def cites_a_source(output):
+            return "https://" in output
     """
 
     def register(function: Callable[..., Any]) -> FunctionMetric:

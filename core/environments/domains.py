@@ -32,7 +32,18 @@ _LITELLM_SETTINGS = (
 
 
 def tau_bench(domain: str) -> BenchmarkEnvironment:
-    """One of airline, retail, telecom and banking_knowledge."""
+    """A τ-bench domain, from the installed package.
+
+    Args:
+        domain: One of airline, retail, telecom and banking_knowledge.
+
+    Returns:
+        An environment with `tasks`, `policy`, `tools`, `run` and `reward`.
+
+    Example:
+        airline = steelyard.tau_bench("airline")
+        airline.reward(airline.tasks[0], airline.replay_gold(airline.tasks[0]))
+    """
     name = "banking_knowledge" if domain.lower() == "banking" else domain.lower()
     if name not in DOMAINS:
         raise InputError(f"Unknown domain {domain!r}. τ-bench has {', '.join(DOMAINS)}.")

@@ -70,9 +70,9 @@ class Budget:
 
 
 def _worst_cost(call: Call, price: Price) -> float:
-    room = call.get("max_tokens") or call.get("max_completion_tokens")
-    if room is None and price.completion:
+    max_tokens = call.get("max_tokens") or call.get("max_completion_tokens")
+    if max_tokens is None and price.completion:
         raise RunStopped("This model accepts no limit on its reply, so `max_cost` cannot hold. Use `max_calls`.")
     # No tokenizer makes more than one token of a byte; the rest allows for the chat template.
     prompt_tokens = len(json.dumps(call, ensure_ascii=False).encode("utf-8", "replace")) + 100
-    return price.of(prompt_tokens, room or 0, written=prompt_tokens)
+    return price.of(prompt_tokens, max_tokens or 0, written=prompt_tokens)

@@ -47,13 +47,13 @@ class LocalChatBackend(LocalBackend):
             enable_thinking=False,
         )
         ids = self._tokenizer.encode(prompt + call.get("prefill", ""), add_special_tokens=False)
-        room = 1 if "choices" in call else call.get("max_tokens", 1024)
+        limit = 1 if "choices" in call else call.get("max_tokens", 1024)
         context = getattr(self._model.config, "max_position_embeddings", None)
-        if context and len(ids) + room > context:
-            raise ProviderFault(Fault.OVERFLOW, f"{len(ids) + room} tokens, over {context}", sent=False)
+        if context and len(ids) + limit > context:
+            raise ProviderFault(Fault.OVERFLOW, f"{len(ids) + limit} tokens, over {context}", sent=False)
         if "choices" not in call:
             temperature = call.get("temperature") or 0.0
-            reply = on_device(self._model, lambda place: self._write(ids, room, temperature, cancelled, place))
+            reply = on_device(self._model, lambda place: self._write(ids, limit, temperature, cancelled, place))
             text, made = read_tool_calls(reply.text, len(call["messages"])) if call.get("tools") else (reply.text, ())
             return replace(reply, text=text, tool_calls=made)
         logits = on_device(self._model, lambda place: self._next_logits(ids, place))
@@ -107,7 +107,7 @@ class LocalChatBackend(LocalBackend):
         self._keep_cache(ids, cache)
         return logits
 
-    def _write(self, ids: list[int], room: int, temperature: float, cancelled: threading.Event, place: str) -> Reply:
+    def _write(self, ids: list[int], limit: int, temperature: float, cancelled: threading.Event, place: str) -> Reply:
         import torch
 
         sampling = {"do_sample": True, "temperature": temperature} if temperature else {"do_sample": False}
@@ -118,11 +118,11 @@ class LocalChatBackend(LocalBackend):
                 cache=cache,
                 use_cache=True,
                 attention_mask=torch.ones_like(prompt),
-                max_new_tokens=room,
+                max_new_tokens=limit,
                 stopping_criteria=[lambda *_, **__: cancelled.is_set()],
                 **sampling,
             ).tolist()
         self._keep_cache(sequence[:-1], cache)
         written = sequence[len(ids) :]
         text = self._tokenizer.decode(written, skip_special_tokens=True, clean_up_tokenization_spaces=False)
-        return Reply(text, truncated=len(written) == room, prompt_tokens=len(ids), completion_tokens=len(written))
+        return Reply(text, truncated=len(written) == limit, prompt_tokens=len(ids), completion_tokens=len(written))

@@ -7,8 +7,8 @@ from typing import Any
 
 from steelyard.core.lm.backend import Call, ModelInfo, Reply
 
-MOST_ROOM = 16_384
-_ROOM_TO_REASON = {"none": 0, "minimal": 2048, "low": 4096, "medium": 8192}  # tokens; MOST_ROOM for higher efforts
+LARGEST_MAX_TOKENS = 16_384
+_TOKENS_TO_REASON = {"none": 0, "minimal": 2048, "low": 4096, "medium": 8192}  # higher efforts get the largest
 _KEPT_THOUGHTS = 5000
 _UNNAMED = ModelInfo("The model")
 _OPENING = {"role": "user", "content": "(The conversation begins.)"}
@@ -24,13 +24,13 @@ class Quirks:
         self.gives_probabilities: bool | None = None  # None until a reply has them, or several in a row have none
         self._model = model
         self._refused: set[str] = set()  # parameters, and "system role", "assistant first" and "thinking"
-        self._least_room, self._most_room = 0, MOST_ROOM
+        self._least_tokens, self._most_tokens = 0, LARGEST_MAX_TOKENS
         self._thoughts: OrderedDict[str, Mapping[str, Any]] = OrderedDict()
 
     def apply(self, call: Call) -> dict[str, Any]:
         sent = {**call, "messages": self._messages(call["messages"])}
         if "max_tokens" in sent:
-            sent["max_tokens"] = max(sent["max_tokens"], min(self._extra_room(call), self._most_room))
+            sent["max_tokens"] = max(sent["max_tokens"], min(self._needed_tokens(call), self._most_tokens))
             if "max_tokens" in self._refused:
                 sent["max_completion_tokens"] = sent["max_tokens"]
         return {name: value for name, value in sent.items() if name not in self._refused}
@@ -72,20 +72,20 @@ class Quirks:
         return True
 
     def learn_from_truncation(self, sent: Call) -> bool:
-        """Give this and later replies more room, as a model that thinks needs it every time."""
-        room = sent.get("max_tokens") or sent.get("max_completion_tokens") or MOST_ROOM
-        if room >= self._most_room:
+        """Give this and later replies a higher token limit, as a model that thinks needs it every time."""
+        limit = sent.get("max_tokens") or sent.get("max_completion_tokens") or LARGEST_MAX_TOKENS
+        if limit >= self._most_tokens:
             return False
-        self._least_room = max(self._least_room, 4096, 4 * room)
+        self._least_tokens = max(self._least_tokens, 4096, 4 * limit)
         return True
 
-    def learn_room_limit(self, call: Call, sent: Call, message: str) -> bool:
-        """Take back extra room that the model refuses. Returns whether that explains `message`."""
-        room = sent.get("max_tokens") or sent.get("max_completion_tokens") or 0
-        about_room = re.search(r"max_\w*tokens|completion|output tokens|per min", message)
-        if room <= call.get("max_tokens", room) or not about_room or re.search("supported|instead", message):
+    def learn_token_limit(self, call: Call, sent: Call, message: str) -> bool:
+        """Take back a raised token limit that the model refuses. Returns whether that explains `message`."""
+        limit = sent.get("max_tokens") or sent.get("max_completion_tokens") or 0
+        about_limit = re.search(r"max_\w*tokens|completion|output tokens|per min", message)
+        if limit <= call.get("max_tokens", limit) or not about_limit or re.search("supported|instead", message):
             return False
-        self._most_room = min(self._most_room, room // 2)
+        self._most_tokens = min(self._most_tokens, limit // 2)
         return True
 
     def note(self, text: str) -> None:
@@ -96,10 +96,10 @@ class Quirks:
         self._refused.update(names)
         self.note(note)
 
-    def _extra_room(self, call: Call) -> int:
+    def _needed_tokens(self, call: Call) -> int:
         """Reasoning counts against a reply's limit, and a reply that is cut off is billed all the same."""
         effort = call.get("reasoning_effort") or ("medium" if self._model.reasoning == "by default" else "none")
-        return max(self._least_room, _ROOM_TO_REASON.get(effort, MOST_ROOM))
+        return max(self._least_tokens, _TOKENS_TO_REASON.get(effort, LARGEST_MAX_TOKENS))
 
     def _messages(self, messages: Messages) -> Messages:
         if self._thoughts and "thinking" not in self._refused:

@@ -25,7 +25,7 @@ from steelyard.core.lm.failures import CallFailed, NotBought, RunStopped
 from steelyard.core.lm.scheduler import Accept, Request, Scheduler
 from steelyard.core.lm.usage import Usage
 
-DEFAULT_ROOM = 2048
+DEFAULT_MAX_TOKENS = 2048
 KEPT_HISTORY = 1000  # DSPy would keep 10,000 calls, each with its prompt and token probabilities
 BATCH_ROUNDS = 6  # a reply can lead to another call, as when a prompt was too long
 
@@ -226,7 +226,7 @@ class _Engine:
     def _call(self, request: lm15.Request) -> Call:
         call = self._in_chat_format(request)
         settings = self.backend.info.settings
-        wanted = call.pop("max_completion_tokens", None) or call.get("max_tokens") or DEFAULT_ROOM
+        wanted = call.pop("max_completion_tokens", None) or call.get("max_tokens") or DEFAULT_MAX_TOKENS
         configured = settings.get("max_completion_tokens") or settings.get("max_tokens") or 0
         return {**call, "max_tokens": max(wanted, configured)}
 

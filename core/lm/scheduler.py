@@ -308,8 +308,8 @@ class Scheduler:
                     truncations += 1
                     if truncations <= 2 and quirks.learn_from_truncation(sent):
                         continue
-                    raise CallFailed(f"reply cut off after {reply.completion_tokens} tokens, even with more room")
-            if fault.kind in (Fault.REJECTED, Fault.OVERFLOW) and quirks.learn_room_limit(call, sent, fault.message):
+                    raise CallFailed(f"reply cut off after {reply.completion_tokens} tokens, even with a higher limit")
+            if fault.kind in (Fault.REJECTED, Fault.OVERFLOW) and quirks.learn_token_limit(call, sent, fault.message):
                 continue
             if fault.kind is Fault.REJECTED and quirks.learn_from_refusal(sent, fault.message):
                 continue

@@ -57,16 +57,16 @@ def _pieces(text: str, tokenizer: Any, limit: int) -> list[str]:
     """Whole sentences packed into pieces of at most `limit` tokens. A longer sentence is cut evenly."""
     text = text.encode(errors="replace").decode()
     pieces: list[str] = []
-    room = 0
+    tokens_left = 0
     for sentence in sentences(text):
         spans = tokenizer(sentence, add_special_tokens=False, return_offsets_mapping=True)["offset_mapping"]
-        if 0 < len(spans) <= room:
+        if 0 < len(spans) <= tokens_left:
             pieces[-1] += f" {sentence}"
-            room -= len(spans)
+            tokens_left -= len(spans)
         elif spans:
             for part in np.array_split(np.array(spans), -(-len(spans) // limit)):
                 pieces.append(sentence[part[0, 0] : part[-1, 1]])
-                room = limit - len(part)
+                tokens_left = limit - len(part)
     return pieces or [text]
 
 

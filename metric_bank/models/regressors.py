@@ -25,11 +25,13 @@ def bleurt(rows: Sequence[Row], checkpoint: Checkpoint) -> list[float]:
     with checkpoint.loading(), quiet_transformers():
         network = shared((folder, "bleurt"), size_mb(weight_files(folder)), lambda: _load_bleurt(folder))
     start, separator = network.tokenizer.piece_to_id(["[CLS]", "[SEP]"])
-    room = network.model.config.max_position_embeddings - 3
+    limit = network.model.config.max_position_embeddings - 3
 
     def encode(reference: str, output: str) -> Encoded:
-        first, second = (network.tokenizer.encode(text.encode(errors="replace"))[:room] for text in (reference, output))
-        while len(first) + len(second) > room:
+        first, second = (
+            network.tokenizer.encode(text.encode(errors="replace"))[:limit] for text in (reference, output)
+        )
+        while len(first) + len(second) > limit:
             (first if len(first) > len(second) else second).pop()
         return {
             "input_ids": [start, *first, separator, *second, separator],

@@ -52,10 +52,10 @@ def render(
     """
     whole = [_Field("output", row.output, judged=True)] if output_only else _fields(row, numbered)
     fields = [replace(field, text=_without_bulk(field, tool_chars)) for field in whole]
-    room = limit - sum(len(field.text) for field in fields if field.judged)
+    chars_left = limit - sum(len(field.text) for field in fields if field.judged)
     if cut_output:
-        room = max(room, limit // 3)
-    fields = _shortened(fields, room, judged=False)
+        chars_left = max(chars_left, limit // 3)
+    fields = _shortened(fields, chars_left, judged=False)
     if cut_output:
         fields = _shortened(fields, limit - sum(len(field.text) for field in fields if not field.judged), judged=True)
     text = "\n".join(map(_as_plain if plain else _as_tagged, fields))
@@ -111,15 +111,15 @@ def _without_bulk(field: _Field, tool_chars: int | None) -> str:
     return shorten(text, tool_chars) if tool_chars and field.role == "tool" else text
 
 
-def _shortened(fields: Sequence[_Field], room: int, *, judged: bool) -> list[_Field]:
-    """Cap the judged fields, or the others, at the one length that makes them fit in `room`."""
+def _shortened(fields: Sequence[_Field], chars_left: int, *, judged: bool) -> list[_Field]:
+    """Cap the judged fields, or the others, at the one length that makes them fit in `chars_left`."""
     lengths = sorted(len(field.text) for field in fields if field.judged == judged)
     for count, length in enumerate(lengths):
-        cap = room // (len(lengths) - count)
+        cap = chars_left // (len(lengths) - count)
         if length > cap:
             cap = max(cap, _LEAST_KEPT)
             return [replace(f, text=shorten(f.text, cap)) if f.judged == judged else f for f in fields]
-        room -= length
+        chars_left -= length
     return list(fields)
 
 

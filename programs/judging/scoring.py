@@ -47,7 +47,7 @@ def score_rows(
     """
 
     def judge(panel: AnyJudge, row: Row) -> Verdict:
-        with dspy.context(lm=lm, trace=dspy.settings.trace if traced else None):
+        with dspy.context(lm=lm, trace=dspy.settings.trace if traced else None, send_stream=None):
             return panel.judge(row)
 
     concurrency = lm.scheduler.concurrency if lm else 1

@@ -10,7 +10,7 @@ from collections.abc import Generator, Iterable, Mapping, Sequence
 from dataclasses import replace
 from itertools import chain, islice, tee
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Unpack
+from typing import TYPE_CHECKING, Any, NoReturn, Unpack
 
 import dspy
 import numpy as np
@@ -154,8 +154,8 @@ class LearnedMetric(dspy.Module):
         (result,) = self._results([row_from_fields(fields, self.data.mapping)], traced=True)
         return dspy.Prediction(**{name: value for name, value in result.to_dict().items() if name != "id"})
 
-    async def aforward(self, **fields: Any) -> dspy.Prediction:
-        return await asyncio.to_thread(self, **fields)
+    async def aforward(self, *gold_and_prediction: Any, **fields: Any) -> dspy.Prediction:
+        return await asyncio.to_thread(self, *gold_and_prediction, **fields)
 
     def score(self, data: Any, **columns: Unpack[ColumnOptions]) -> "pd.DataFrame":
         """`id`, `score`, `parts`, `reason`, `error` and `failed` for each row of a file, DataFrame or iterable."""
@@ -243,10 +243,22 @@ class LearnedMetric(dspy.Module):
         values = np.array([[result.details[name].value for name in self.data.weights.terms]], dtype=float)
         return float(self.data.weights.extrapolation(values)[0])
 
-    def save(self, folder: str | Path) -> None:
-        """Write the metric into `folder` with its criteria, cards and report, or to a path ending in .json, alone."""
+    def save(self, folder: str | Path, save_program: bool = False) -> None:
+        """Write the metric into `folder` with its criteria, cards and report, or to a path ending in .json, alone.
+
+        `save_program` writes DSPy's pickle instead, for `dspy.load`.
+        """
         self._warn_if_stale()
-        storage.save(self.data, None if self.data.is_stale() else self.report, Path(folder).expanduser())
+        if save_program:
+            super().save(folder, save_program=True)
+        elif Path(folder).suffix == ".pkl":
+            raise InputError("A metric is saved as JSON. Give a folder, or a path that ends in .json.")
+        else:
+            storage.save(self.data, None if self.data.is_stale() else self.report, Path(folder).expanduser())
+
+    def load(self, path: str | Path, *_: Any, **__: Any) -> NoReturn:
+        """DSPy's `load` would restore the judges' prompts without the weights that were fitted to them."""
+        raise InputError(f"Open a saved metric with steelyard.load({str(path)!r}).")
 
     def after_fork(self) -> None:
         self._connecting = threading.Lock()

@@ -1,4 +1,4 @@
-"""Providers say the same few things in many ways."""
+"""Providers, and GPUs, say the same few things in many ways."""
 
 import subprocess
 
