@@ -55,7 +55,7 @@ def result(metric, asked, output):
         ("Volcanoes erupt. Lava cools. Basalt forms. Islands grow. Seabirds nest.", "off_topic"),
         ("All done. It worked. Nothing more is needed. Thanks. Take care.", "no_content"),
         ("null", "no_content"),
-        ("All done. smoke lamp rattles", "no_content"),
+        ("All done. smoke rattles lamp", "no_content"),
     ],
 )
 def test_a_degenerate_output_gets_the_lowest_score_and_says_why(metric, output, name):
