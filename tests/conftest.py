@@ -52,5 +52,7 @@ def models_stay_loaded():
 @pytest.fixture
 def provider(monkeypatch):
     monkeypatch.setattr("steelyard.core.lm.scheduler.FIRST_PAUSE", 0.002)
+    # Scripted judges agree with the labels plainly or not at all, so a p-value to 0.01 is fine enough.
+    monkeypatch.setattr("steelyard.optimizers.fusion.fitting.PERMUTATIONS", 99)
     with Provider() as server:
         yield server

@@ -171,7 +171,7 @@ def test_the_gate_and_its_markdown(tmp_path):
 
 def test_a_metric_no_better_than_chance_gives_no_verdict_and_fails_the_assertion_until_labels_decide():
     noise = [{**row, "label": 1 + 4 * random.Random(row["id"]).random()} for row in essays(40)]
-    useless = steelyard.learn(noise, TASK, "none", model_seconds=0)
+    useless = steelyard.learn(noise, TASK, "none", model_seconds=0, check_rows=0)
     assert steelyard.compare(useless, A, WORSE).verdict is None
     for metric, b, message in ((useless, SAME, "No verdict"), (free_metric(), WORSE, "B is worse")):
         with pytest.raises(AssertionError, match=message):

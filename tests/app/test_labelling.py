@@ -59,8 +59,8 @@ def test_chosen_rows_are_marked_hidden_from_the_page_and_left_out_of_the_agreeme
     chosen, random = (np.std([len(line["output"]) for line in saved[start::2]]) for start in (1, 0))
     assert chosen > random
     for metric in (
-        steelyard.learn(sitting.out, TASK, "none", model_seconds=0),
-        steelyard.refit(free_metric(), sitting.out),
+        steelyard.learn(sitting.out, TASK, "none", model_seconds=0, check_rows=0),
+        steelyard.refit(free_metric(), sitting.out, check_rows=0),
     ):
         assert (metric.evaluation.labelled_rows, metric.agreement.n) == (40, 20)
 
@@ -80,7 +80,7 @@ def test_votes_on_pairs_are_blind_and_go_straight_into_learning_and_validation(t
         first["key"]
     )
     assert [vote.majority == vote.label for vote in read_votes(sitting.out, pairs)] == [True] * 14
-    assert steelyard.learn(sitting.out, TASK, "none", model_seconds=0).weights["StateChanges"] > 0
+    assert steelyard.learn(sitting.out, TASK, "none", model_seconds=0, check_rows=2).weights["StateChanges"] > 0
 
 
 def test_answers_to_other_files_stay_and_no_other_file_is_replaced(tmp_path):
@@ -157,12 +157,14 @@ def test_answers_refit_a_metric_that_has_its_own_column_names_but_fewer_do_not_r
     def renamed(rows):
         return [{"asked": row["input"], "said": row["output"], "stars": row["label"]} for row in rows]
 
-    metric = steelyard.learn(renamed(essays(30)), TASK, "none", input="asked", output="said", model_seconds=0)
+    metric = steelyard.learn(
+        renamed(essays(30)), TASK, "none", input="asked", output="said", model_seconds=0, check_rows=0
+    )
     metric.save(tmp_path / "metric")
     sitting = sit(renamed(essays(40, 1)), tmp_path / "labels.jsonl", metric=metric)
     answer_all(sitting, lambda question: min(5, len(question["sides"][0][0]["text"]) // 30), 24)
     assert "old and new" in run("refit", tmp_path / "metric", sitting.out).stderr
-    assert run("refit", tmp_path / "metric", sitting.out, "--out", tmp_path / "new").exit_code == 0
+    assert run("refit", tmp_path / "metric", sitting.out, "--out", tmp_path / "new", "--check-rows", 2).exit_code == 0
     assert steelyard.load(tmp_path / "new").score(renamed(essays(3)))["score"].notna().all()
 
 

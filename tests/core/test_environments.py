@@ -155,7 +155,8 @@ def test_loading_tau_bench_changes_no_setting_and_prints_nothing(tmp_path):
     installed_domain("retail")
     (tmp_path / ".env").write_text("PLANTED=1\n")
     code = """
-import os
+import gc, os
+gc.disable()  # it would take a quarter of the time that these imports do
 from steelyard.core.environments.domains import import_litellm, tau_bench
 litellm = import_litellm()
 os.environ.pop("PLANTED", None)

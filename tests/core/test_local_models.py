@@ -7,8 +7,8 @@ import httpx
 import numpy as np
 import pytest
 import torch
+import transformers
 from huggingface_hub.errors import GatedRepoError
-from transformers import AutoConfig, AutoModelForCausalLM, AutoModelForSeq2SeqLM, AutoTokenizer
 
 from steelyard import SteelyardError
 from steelyard.core.lm import devices
@@ -33,7 +33,8 @@ def test_the_embedded_judge_follows_the_full_precision_model(monkeypatch):
         scores = judge.score(read_table(SAMPLE).rows[::3])
         long, odd = judge.score([Row("a, b; " * 9000, "x y " * 9000), Row("", "</s>")])
     folder = model_folder(T5)
-    tokenizer, model = AutoTokenizer.from_pretrained(folder), AutoModelForSeq2SeqLM.from_pretrained(folder)
+    tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
+    model = transformers.AutoModelForSeq2SeqLM.from_pretrained(folder)
 
     @torch.no_grad()
     def chance_of_yes(call):
@@ -74,13 +75,15 @@ def test_a_folder_that_holds_no_model_is_explained(tmp_path):
 
 @pytest.mark.filterwarnings("error:.*past_key_values")
 def test_a_chat_model_with_hybrid_layers_judges_and_writes(tmp_path):
-    tokenizer = AutoTokenizer.from_pretrained(model_folder(CHAT))
+    tokenizer = transformers.AutoTokenizer.from_pretrained(model_folder(CHAT))
     sizes = {"hidden_size": 16, "intermediate_size": 32, "num_attention_heads": 2, "num_key_value_heads": 2}
     layers = {"num_hidden_layers": 2, "layer_types": ["conv", "full_attention"]}
     # With tied embeddings, random weights repeat the prompt's last newline, and a blank reply is refused.
-    config = AutoConfig.for_model("lfm2", vocab_size=len(tokenizer), tie_word_embeddings=False, **sizes, **layers)
+    config = transformers.AutoConfig.for_model(
+        "lfm2", vocab_size=len(tokenizer), tie_word_embeddings=False, **sizes, **layers
+    )
     torch.manual_seed(0)
-    AutoModelForCausalLM.from_config(config).save_pretrained(tmp_path)
+    transformers.AutoModelForCausalLM.from_config(config).save_pretrained(tmp_path)
     tokenizer.save_pretrained(tmp_path)
     lm = connect(f"local/{tmp_path}", Scheduler())
     with dspy.context(lm=lm):

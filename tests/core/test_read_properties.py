@@ -2,8 +2,10 @@
 
 import contextlib
 import csv
+import functools
 import gzip
 import json
+import shutil
 import tempfile
 from pathlib import Path
 
@@ -70,17 +72,18 @@ def test_any_csv_reads_back_equal(records, separator, encoding, quotes_all):
         assert read_table(path).rows == read_table(records).rows
 
 
-def sound_file(path):
+@functools.cache
+def sound_file(name):
     turns = [{"role": "user", "content": "Größe?"}, {"role": "assistant", "content": 'a, "b"'}]
     frame = pd.DataFrame({"messages": [json.dumps(turns)] * 3, "label": [1, 2.5, 3]})
     savers = {".xlsx": frame.to_excel, ".parquet": frame.to_parquet, ".json": frame.to_json}
-    if path.suffix == ".jsonl":
-        frame.to_json(path, orient="records", lines=True)
-    else:
-        savers.get(path.suffix, frame.to_csv)(path)
-    if path.suffix == ".gz":
-        path.write_bytes(gzip.compress(gzip.decompress(path.read_bytes()), mtime=0))
-    return path.read_bytes()
+    with scratch(name) as path:
+        if path.suffix == ".jsonl":
+            frame.to_json(path, orient="records", lines=True)
+        else:
+            savers.get(path.suffix, frame.to_csv)(path)
+        content = path.read_bytes()
+    return gzip.compress(gzip.decompress(content), mtime=0) if path.suffix == ".gz" else content
 
 
 @pytest.mark.parametrize("suffix", ["csv", "json", "jsonl", "xlsx", "parquet", "csv.gz", "csv.xz", "csv.zip"])
@@ -91,7 +94,7 @@ def sound_file(path):
 )
 def test_damaged_bytes_give_our_own_error(suffix, damage, keeps_length):
     with scratch(f"a.{suffix}") as path:
-        content = bytearray(sound_file(path))
+        content = bytearray(sound_file(path.name))
         for where, removed, inserted in damage:
             start = where * len(content) // 10_000
             content[start : start + (len(inserted) if keeps_length else removed)] = inserted
@@ -107,16 +110,26 @@ def slots(value):
             yield from slots(item)
 
 
-@pytest.mark.parametrize("export", EXPORTS, ids=lambda path: path.stem)
+@pytest.fixture(scope="module", params=EXPORTS, ids=lambda path: path.stem)
+def export(request):
+    return request.param
+
+
+@pytest.fixture(scope="module")
+def folder(export, tmp_path_factory):
+    """A copy of the export and of those that belong with it."""
+    copy = tmp_path_factory.mktemp("export")
+    for sibling in export.parent.glob(f"{export.stem.partition('_')[0]}_*.json"):
+        shutil.copy(sibling, copy)
+    return copy
+
+
 @seeded
 @given(st.data())
-def test_an_export_with_any_value_anywhere_gives_our_own_error(export, data):
-    with scratch(export.name) as path:
-        for sibling in export.parent.glob(f"{export.stem.partition('_')[0]}_*.json"):
-            path.with_name(sibling.name).write_bytes(sibling.read_bytes())
-        document = json.loads(export.read_bytes())
-        places = list(slots(document))
-        holder, key = places[data.draw(st.integers(0, len(places) - 1))]
-        holder[key] = data.draw(json_values)
-        path.write_text(json.dumps(document))
-        read_or_refuse(path.parent)
+def test_an_export_with_any_value_anywhere_gives_our_own_error(export, folder, data):
+    document = json.loads(export.read_bytes())
+    places = list(slots(document))
+    holder, key = places[data.draw(st.integers(0, len(places) - 1))]
+    holder[key] = data.draw(json_values)
+    (folder / export.name).write_text(json.dumps(document))
+    read_or_refuse(folder)

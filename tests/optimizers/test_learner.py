@@ -213,7 +213,7 @@ def test_the_learner_is_a_teleprompter(provider):
 
 def test_a_users_function_and_score_column_are_candidates():
     table = pd.DataFrame(rated()).assign(mine=lambda frame: frame["label"] + frame.index % 3)
-    metric = steelyard.learn(table, TASK, "none", score_columns="mine", model_seconds=0)
+    metric = steelyard.learn(table, TASK, "none", score_columns="mine", model_seconds=0, check_rows=2)
     assert next(iter(metric.weights)) == "mine"
     assert metric.score(table.tail(3)).index.tolist() == [57, 58, 59]
 

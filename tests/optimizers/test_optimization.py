@@ -21,7 +21,7 @@ from steelyard.programs.agent import Agent
 from steelyard.programs.proposing.reflection import Reflector
 
 from scripted import generic
-from scripted.agents import STEERING, installed_domain
+from scripted.agents import STEERING, installed_domain, replay_each_once
 from scripted.answers import answer
 from scripted.exchange import Refusal, chance
 from scripted.learning import is_judging
@@ -236,8 +236,9 @@ def test_the_command_optimises_a_prompt_within_its_estimate(provider, tmp_path):
     assert steelyard.audit(votes, f"scores:{tmp_path / 'out' / 'blind-key.jsonl'}").judges[0].accuracy.value == 1
 
 
-def test_gepa_finds_a_better_airline_agent_through_the_learned_reward(provider, tmp_path):
+def test_gepa_finds_a_better_airline_agent_through_the_learned_reward(provider, tmp_path, monkeypatch):
     tasks = {"domain": installed_domain("airline"), "examples": range(3), "test": ["3", "4", "5"]}
+    replay_each_once(monkeypatch)
 
     def script(asked):
         if "new_instruction" in generic.output_fields(asked):
@@ -258,7 +259,8 @@ def test_gepa_finds_a_better_airline_agent_through_the_learned_reward(provider, 
 
 @pytest.mark.parametrize("context", ["", "Be kind about the blue sky."])
 def test_an_agents_runs_come_with_the_policy_if_the_metric_learned_with_one(provider, context):
-    metric = steelyard.learn([{**row, "context": context} for row in essays(30)], TASK, "none", model_seconds=0)
+    rows = [{**row, "context": context} for row in essays(30)]
+    metric = steelyard.learn(rows, TASK, "none", model_seconds=0, check_rows=0)
     optimizer = PromptOptimizer(metric=metric, domain=installed_domain("airline"), lm=MODEL, api_base=provider.url)
     task = optimizer.subject.test[0]
     row = optimizer.subject.read(task, optimizer.subject.idle(task, None))
@@ -397,6 +399,7 @@ def test_a_prompt_alone_is_run_on_the_agents_model(provider, prompt, sent):
 
 def test_the_example_runs(provider, tmp_path, monkeypatch, capsys):
     installed_domain("airline")
+    replay_each_once(monkeypatch)
     provider.script = answer
     monkeypatch.chdir(tmp_path)
     main = runpy.run_path(str(Path(__file__).parents[2] / "runs" / "examples" / "optimize_tau_agent.py"))["main"]

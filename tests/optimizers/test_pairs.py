@@ -97,7 +97,7 @@ def test_a_metric_is_learned_from_preferences_alone(provider):
 def test_synthesized_pairs_take_the_same_path_alone_or_beside_ratings(tmp_path):
     logs = [{"messages": list(booking(number))} for number in range(24)]
     synthesize_from_logs(logs, tmp_path / "pairs.jsonl", edits=["action_removed"])
-    metric = steelyard.learn(tmp_path / "pairs.jsonl", TASK, "none", model_seconds=0)
+    metric = steelyard.learn(tmp_path / "pairs.jsonl", TASK, "none", model_seconds=0, check_rows=2)
     assert metric.agreement.pairs.accuracy == 1 and metric.weights["StateChanges"] > 0
 
     ratings, pairs = (
@@ -115,6 +115,8 @@ def test_synthesized_pairs_take_the_same_path_alone_or_beside_ratings(tmp_path):
         "none",
         "--model-seconds",
         0,
+        "--check-rows",
+        2,
         "--out",
         tmp_path / "m",
     )

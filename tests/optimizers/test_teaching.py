@@ -68,7 +68,7 @@ def test_a_judge_that_teaching_spoils_gives_way_to_the_plain_one(provider):
         return json.dumps(verdicts(asked, lambda *keys: 1 - quality(*keys))) if taught else answer(asked)
 
     provider.script = confused
-    metric = learn(provider)
+    metric = learn(provider, rated(30))
     assert list(metric.weights) == ["overall_quality"] and "Teaching made the judge worse" in " ".join(metric.warnings)
 
 

@@ -2,6 +2,7 @@
 
 import json
 import re
+import threading
 
 from scripted.exchange import Answer, chance
 from scripted.generic import dspy_fields, output_fields
@@ -121,3 +122,23 @@ def installed_domain(name):
         return tau_bench(name)
     except InputError as error:
         pytest.skip(str(error))
+
+
+_verdicts, _verifying = {}, threading.Lock()
+
+
+def replay_each_once(monkeypatch):
+    """τ-bench reads and hashes its whole database twice to check one episode's tool calls, and scripted ones repeat."""
+    from tau2.evaluator.evaluator_env import EnvironmentEvaluator
+
+    replay = EnvironmentEvaluator.calculate_reward
+
+    def remembered(task, full_trajectory, **options):
+        calls = [call for turn in full_trajectory for call in getattr(turn, "tool_calls", None) or ()]
+        key = task.model_dump_json(), repr([(call.requestor, call.name, call.arguments) for call in calls])
+        with _verifying:
+            if key not in _verdicts:
+                _verdicts[key] = replay(task=task, full_trajectory=full_trajectory, **options)
+            return _verdicts[key].model_copy(deep=True)
+
+    monkeypatch.setattr(EnvironmentEvaluator, "calculate_reward", remembered)
