@@ -167,7 +167,8 @@ class _Systems:
                 if not 2 * low - high <= label <= 2 * high - low:
                     raise InputError(
                         f"{one.name} has the label {label:g}, and the metric's run from {low:g} to {high:g}. "
-                        "Name labels on that scale with `label`, or ignore them (--no-labels, or use_labels=False)."
+                        "Name labels on that scale with `label`, or ignore them: --no-labels in a command, "
+                        "or use_labels=False in Python."
                     )
 
 

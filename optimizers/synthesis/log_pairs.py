@@ -96,23 +96,14 @@ def refuse_log_options(edits: Sequence[str], read_options: ReadOptions) -> None:
         raise InputError("`edits` and the options that name columns are for `from_logs`. Give it, or drop them.")
 
 
-def synthesize_from_logs(
-    data: Any,
-    out: str | Path,
-    lm: ScheduledLM | None = None,
-    *,
-    read_options: ReadOptions | None = None,
-    criteria: Sequence[str | PairCriterion] = (),
-    edits: Sequence[str] = (),
-    limit: int | None = None,
-    seed: int = 0,
-) -> LogReport:
+def synthesize_from_logs(data: Any, out: str | Path, lm: ScheduledLM | None = None, **choices: Any) -> LogReport:
     """Add to `out` a pair for each row of `data` and each edit that applies to it, or `limit` spread over the edits.
 
     Without a chat model in `lm`, only the rule-made edits are used. Pairs that `out` already holds are not made again.
+    The `choices` are the keywords of `_plan`.
     """
     report = LogReport(str(out), usage=lm.scheduler.usage if lm else Usage())
-    jobs = _plan(data, lm, read_options, criteria, edits, limit, seed, report)
+    jobs = _plan(data, lm, report, **choices)
     writer = PairWriter(out)
     fresh = [job for job in jobs if job.id not in writer.ids]
     failures_in_a_row = 0
@@ -137,19 +128,10 @@ def synthesize_from_logs(
     return report
 
 
-def estimate_from_logs(
-    data: Any,
-    lm: ScheduledLM | None = None,
-    *,
-    read_options: ReadOptions | None = None,
-    criteria: Sequence[str | PairCriterion] = (),
-    edits: Sequence[str] = (),
-    limit: int | None = None,
-    seed: int = 0,
-) -> Usage:
+def estimate_from_logs(data: Any, lm: ScheduledLM | None = None, **choices: Any) -> Usage:
     """What `synthesize_from_logs` would spend with an empty store."""
     usage, rewriter = Usage(), Rewriter()
-    for job in _plan(data, lm, read_options, criteria, edits, limit, seed, LogReport("")):
+    for job in _plan(data, lm, LogReport(""), **choices):
         if lm and isinstance(job.edit, Rewrite) and (tokens := rewriter.estimate(job.row, job.edit)):
             usage.add(Usage.of_call(*tokens, lm.info.price))
     return usage
@@ -158,17 +140,18 @@ def estimate_from_logs(
 def _plan(
     data: Any,
     lm: ScheduledLM | None,
-    read_options: ReadOptions | None,
-    criteria: Sequence[str | PairCriterion],
-    names: Sequence[str],
-    limit: int | None,
-    seed: int,
     report: LogReport,
+    *,
+    read_options: ReadOptions | None = None,
+    criteria: Sequence[str | PairCriterion] = (),
+    edits: Sequence[str] = (),
+    limit: int | None = None,
+    seed: int = 0,
 ) -> list[_Job]:
     if limit is not None and limit < 1:
         raise InputError("`limit` must be at least 1.")
     wanted = parse_criteria(criteria)
-    edits = _chosen_edits(names, wanted, lm, report)
+    chosen = _chosen_edits(edits, wanted, lm, report)
     table = read_table(data, read_options)
     if table.pairs:
         raise InputError(f"{table.name} already holds pairs. Give it to `steelyard audit`.")
@@ -178,17 +161,17 @@ def _plan(
     labels = [row.label for row in rows if row.label is not None]
     middle = (min(labels) + max(labels)) / 2 if labels else 0.0
     sound = [row for row in rows if row.label is None or row.label >= middle]
-    if any(edit.harms == RESOLUTION for edit in edits):
+    if any(edit.harms == RESOLUTION for edit in chosen):
         report.notes.append(
             f"Edits to the outcome use only the {len(sound)} rows that are not rated in the lower half of the scale."
             if labels
             else "The logs have no ratings, so edits to the outcome assume that the original was right."
         )
-    by_edit = [_jobs(edit, sound if edit.harms == RESOLUTION else rows, wanted, seed) for edit in edits]
+    by_edit = [_jobs(edit, sound if edit.harms == RESOLUTION else rows, wanted, seed) for edit in chosen]
     jobs = [job for job in chain.from_iterable(zip_longest(*by_edit)) if job][:limit]
     if not jobs:
         raise InputError(
-            f"None of the edits ({', '.join(edit.name for edit in edits)}) applies to a row of {table.name}. "
+            f"None of the edits ({', '.join(edit.name for edit in chosen)}) applies to a row of {table.name}. "
             "Check how it is read with `steelyard inspect`, or give `lm` a chat model to write edits."
         )
     return jobs

@@ -68,8 +68,8 @@ class SynthesisSettings:
             raise InputError("`policy` describes your own agent. Give `agent` too, or drop it.")
         if self.agent is None and not self.domains:
             raise InputError(
-                "Say where the pairs come from: `domains` airline (τ-bench), `agent` with `tasks` (your own agent), "
-                "or `from_logs` (your transcripts)."
+                "Say where the pairs come from: `domains` (of τ-bench, such as airline), `agent` with `tasks` (your "
+                "own agent), or `from_logs` (your transcripts)."
             )
         chosen: list[Environment] = []
         for domain in _several(self.domains):
