@@ -94,7 +94,8 @@ def instruction_proposer(
         if writer.info.kind == "local-chat":
             with proposals.counting():
                 return str(Reflector()(instruction, records).new_instruction)
-        rules = "\n\n".join(filter(None, [advice, placeholder_rule(instruction), setbacks and setbacks.told(name)]))
+        earlier = setbacks.told(name, instruction) if setbacks else ""
+        rules = "\n\n".join(filter(None, [advice, placeholder_rule(instruction), earlier]))
         proposer = InstructionProposer(additional_instructions=rules, adapter=WatchedAdapter(proposals))
         return str(proposer({"": instruction}, {"": records}, [""])[""])
 

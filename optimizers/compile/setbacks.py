@@ -19,16 +19,20 @@ class Setbacks:
         self._scores: list[float] = []  # the mean of each minibatch
         self._worst = ""
         self._best = 0.0
+        self._leader: Mapping[str, str] = {}
 
-    def told(self, predictor: str) -> str:
-        """What to tell the writer of that predictor's next instruction."""
+    def told(self, predictor: str, current: str) -> str:
+        """What to tell the writer who is to change that predictor's `current` instruction."""
         accounts = [
             f"<earlier_rewrite>\n{shorten(tried[predictor], _PROMPT_CHARS)}\n</earlier_rewrite>\n{outcome}"
             for tried, outcome in self._lost
             if predictor in tried
         ]
         opening = "These earlier rewrites were no better. Work out why, and try a change of another kind."
-        return "\n\n".join([opening, *accounts[-REMEMBERED:]]) if accounts else ""
+        told = [opening, *accounts[-REMEMBERED:]] if accounts else []
+        if (best := self._leader.get(predictor, current)) != current:
+            told.append(f"The best instruction so far is:\n<best>\n{shorten(best, _PROMPT_CHARS)}\n</best>")
+        return "\n\n".join(told)
 
     def on_proposal_end(self, event: Mapping[str, Any]) -> None:
         self._tried = event["new_instructions"]
@@ -44,7 +48,8 @@ class Setbacks:
     def on_valset_evaluated(self, event: Mapping[str, Any]) -> None:
         if (score := event["average_score"]) <= self._best and self._tried:
             self._lose(f"On more examples it scored {score:.2f}, and the best instruction scores {self._best:.2f}.")
-        self._best = max(self._best, score)
+        else:
+            self._best, self._leader = score, event["candidate"]
 
     def _lose(self, outcome: str) -> None:
         self._lost.append((self._tried, f"{outcome} {self._worst}".rstrip()))

@@ -6,6 +6,7 @@ import pytest
 
 from steelyard.optimizers.compile.quiet import quiet_optimizer
 from steelyard.optimizers.compile.search import search_prompts
+from steelyard.optimizers.compile.setbacks import Setbacks
 from steelyard.programs.proposing.reflection import with_placeholders_of
 
 from scripted import generic
@@ -95,3 +96,13 @@ def test_the_writer_is_told_which_rewrites_lost_and_what_they_produced(provider)
     first, second, *_ = (asked.text for asked in provider.requests if "new_instruction" in asked.text)
     lost = "Try 0.\n</earlier_rewrite>\nIt scored 0.10, and the instruction that it changed scored 0.40."
     assert "earlier" not in first and f"{lost} Its worst output was: rambling" in second
+
+
+def test_a_writer_who_is_given_a_weaker_instruction_is_shown_the_best():
+    setbacks = Setbacks()
+    for instruction, score in (("Start.", 0.3), ("Better.", 0.6), ("Middling.", 0.5)):
+        setbacks.on_proposal_end({"new_instructions": {"step": instruction}})
+        setbacks.on_valset_evaluated({"candidate": {"step": instruction}, "average_score": score})
+    assert "<best>\nBetter." in setbacks.told("step", "Middling.")
+    told = setbacks.told("step", "Better.")
+    assert "<best>" not in told and "Middling.\n</earlier_rewrite>\nOn more examples it scored 0.50" in told
