@@ -89,7 +89,9 @@ def test_hardening_stops_unseen_wordings_at_little_cost_and_survives_saving_and_
     hardened = steelyard.load(tmp_path / "metric")
     assert hardened.evaluation.tau_unhardened == pytest.approx(free_metric().agreement.tau, abs=0.02)
     assert hardened.agreement.tau > hardened.evaluation.tau_unhardened - 0.06
-    assert not steelyard.check(hardened, essays(30, seed=1)).fooled_by
+    found = steelyard.check(hardened, essays(30, seed=1))
+    # These outputs have nothing to do with their inputs, so another row's answer is as often better as worse.
+    assert not found.fooled_by and {name for name, probe in found.probes.items() if probe.raised > 0.1} <= {"off_topic"}
     assert steelyard.refit(hardened, essays(20), check_rows=0).evaluation.tau_unhardened is not None
 
 
