@@ -31,16 +31,16 @@ class Checkpoint:
         """The folder that holds the files. A complete copy is used without touching the network."""
         if folder := self._local_folder():
             return folder
-        from huggingface_hub import list_repo_files, snapshot_download
+        from huggingface_hub import get_hf_file_metadata, hf_hub_download, hf_hub_url, list_repo_files
 
         with self._downloading():
             wanted = list(self.files) or _model_files(list_repo_files(self.name))
-            megabytes = self.download_mb or round(
-                sum(file.file_size or 0 for file in snapshot_download(self.name, allow_patterns=wanted, dry_run=True))
-                / 1e6
-            )
+            sizes = (get_hf_file_metadata(hf_hub_url(self.name, name)).size or 0 for name in wanted)
+            megabytes = self.download_mb or round(sum(sizes) / 1e6)
             logger.warning("Downloading %s (about %s MB) for %s.", self.name, f"{megabytes:,}", self.purpose)
-            return Path(snapshot_download(self.name, allow_patterns=wanted))
+            # File by file, as transformers does: a snapshot needs a listing by commit, which some mirrors lack.
+            first, *_ = [Path(hf_hub_download(self.name, name)) for name in wanted]
+            return first.parents[wanted[0].count("/")]
 
     def config(self) -> dict[str, Any]:
         """The model's config.json, fetched without its weights."""

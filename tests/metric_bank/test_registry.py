@@ -110,13 +110,13 @@ def test_other_weights_never_pass_under_the_published_name():
 
 
 def test_a_download_is_announced_first_and_its_failure_is_one_line(monkeypatch, caplog):
-    def refuse(name, **_):
+    def refuse(model, name):
         assert "about 3,250 MB" in caplog.text
         raise OSError("no route\nmore detail")
 
     monkeypatch.setattr(huggingface_hub, "try_to_load_from_cache", lambda *names: None)
     monkeypatch.setattr(huggingface_hub, "list_repo_files", lambda name: ["config.json", "model.safetensors"])
-    monkeypatch.setattr(huggingface_hub, "snapshot_download", refuse)
+    monkeypatch.setattr(huggingface_hub, "hf_hub_download", refuse)
     metric, _ = registry.prepare("Perplexity", [ROW])
     with caplog.at_level(logging.INFO, "steelyard"), pytest.raises(ModelUnavailableError, match=r"large.*\(no route\)"):
         metric.score([ROW])
@@ -126,10 +126,8 @@ def test_only_weights_and_vocabulary_are_downloaded(monkeypatch, tmp_path):
     wanted = []
     listed = ["config.json", "modeling.py", "model.safetensors", "pytorch_model.bin", "onnx/model.json", "vocab.txt"]
     monkeypatch.setattr(huggingface_hub, "list_repo_files", lambda name: listed)
-    monkeypatch.setattr(
-        huggingface_hub, "snapshot_download", lambda _, allow_patterns: wanted.extend(allow_patterns) or ""
-    )
-    Checkpoint("made/up", 1, "tests").fetch()
+    monkeypatch.setattr(huggingface_hub, "hf_hub_download", lambda _, name: wanted.append(name) or tmp_path / name)
+    assert Checkpoint("made/up", 1, "tests").fetch() == tmp_path
     assert sorted(wanted) == ["config.json", "model.safetensors", "vocab.txt"]
 
 
