@@ -98,7 +98,7 @@ def portable(model: ModelChoice) -> ModelChoice:
 
 
 def _router_group(router: Any) -> str:
-    if len(groups := set(router.get_model_names())) != 1:
+    if len(groups := set(router.registry().names())) != 1:
         raise InputError(f"A litellm.Router given as `lm` must have one model_name, and this has {len(groups)}.")
     return str(groups.pop())
 

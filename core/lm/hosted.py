@@ -39,7 +39,7 @@ class HostedBackend:
         endpoint = Endpoint("router", None, None) if router else resolve(model, api_base, trusted=trusted)
         self.endpoint = endpoint
         self._in_bulk, self._router = in_bulk, router
-        deployed = router.get_model_list()[0]["litellm_params"]["model"] if router else model
+        deployed = router.registry().deployments()[0]["litellm_params"]["model"] if router else model
         self._litellm_cannot_read = False
         self._marks_cache = is_claude(deployed)
         self.info = ModelInfo(
