@@ -11,10 +11,10 @@ from typing import Any
 
 from steelyard.core.errors import ModelUnavailableError
 from steelyard.core.extras import install_command
+from steelyard.core.lm.downloads import Checkpoint
 from steelyard.core.progress import track
 from steelyard.core.rows import Row
 from steelyard.metric_bank.card import MetricCard
-from steelyard.metric_bank.models.checkpoint import Checkpoint
 from steelyard.metric_bank.models.pool import MODEL_LOCK
 from steelyard.metric_bank.protocol import Score
 from steelyard.metric_bank.text import words

@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
+from steelyard.core.lm.downloads import Checkpoint
 from steelyard.core.rows import Row
 from steelyard.metric_bank.card import MetricCard
 from steelyard.metric_bank.free.features import novelty, overlap
 from steelyard.metric_bank.free.tool_use import actions
-from steelyard.metric_bank.models.checkpoint import Checkpoint
 from steelyard.metric_bank.models.pool import MODEL_LOCK
 from steelyard.metric_bank.protocol import Score
 from steelyard.metric_bank.text import sentences, words

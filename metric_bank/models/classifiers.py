@@ -5,9 +5,9 @@ from collections.abc import Iterable, Mapping, Sequence
 from statistics import fmean
 
 from steelyard.core.errors import ModelUnavailableError
+from steelyard.core.lm.downloads import Checkpoint
 from steelyard.core.rows import Row
 from steelyard.metric_bank.evidence import SourceIndex, passages, source_of
-from steelyard.metric_bank.models.checkpoint import Checkpoint
 from steelyard.metric_bank.models.pool import shared
 from steelyard.metric_bank.protocol import Score
 from steelyard.metric_bank.text import sentences, spread, words

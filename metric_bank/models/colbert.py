@@ -14,8 +14,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from steelyard.core.errors import ModelUnavailableError
+from steelyard.core.lm.downloads import Checkpoint
 from steelyard.core.progress import track
-from steelyard.metric_bank.models.checkpoint import Checkpoint
 from steelyard.metric_bank.models.pool import MODEL_LOCK, shared
 from steelyard.metric_bank.models.quiet import quiet_transformers
 from steelyard.metric_bank.text import sentences

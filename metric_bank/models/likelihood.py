@@ -6,8 +6,8 @@ from typing import Any
 
 import torch
 
+from steelyard.core.lm.downloads import Checkpoint
 from steelyard.core.rows import Row
-from steelyard.metric_bank.models.checkpoint import Checkpoint
 from steelyard.metric_bank.models.network import Network, load
 from steelyard.metric_bank.protocol import Score
 

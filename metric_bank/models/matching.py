@@ -10,8 +10,8 @@ from typing import Any
 import torch
 from rapidfuzz.distance import Levenshtein
 
+from steelyard.core.lm.downloads import Checkpoint
 from steelyard.core.rows import Row
-from steelyard.metric_bank.models.checkpoint import Checkpoint
 from steelyard.metric_bank.models.network import load
 from steelyard.metric_bank.text import f_measure, share, word_spans, words
 

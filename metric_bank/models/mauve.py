@@ -9,8 +9,8 @@ from sklearn.cluster import KMeans
 from sklearn.decomposition import PCA
 from sklearn.preprocessing import normalize
 
+from steelyard.core.lm.downloads import Checkpoint
 from steelyard.core.rows import Row
-from steelyard.metric_bank.models.checkpoint import Checkpoint
 from steelyard.metric_bank.models.network import load
 from steelyard.metric_bank.protocol import Score
 

@@ -10,7 +10,7 @@ import torch
 import transformers
 
 from steelyard.core.lm.devices import device, on_device
-from steelyard.metric_bank.models.checkpoint import Checkpoint, weight_files
+from steelyard.core.lm.downloads import Checkpoint, weight_files
 from steelyard.metric_bank.models.pool import shared
 from steelyard.metric_bank.models.quiet import quiet_transformers
 

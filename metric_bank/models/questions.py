@@ -8,8 +8,8 @@ from typing import Any
 
 import torch
 
+from steelyard.core.lm.downloads import Checkpoint
 from steelyard.core.rows import Row
-from steelyard.metric_bank.models.checkpoint import Checkpoint
 from steelyard.metric_bank.models.network import load
 from steelyard.metric_bank.protocol import Score
 from steelyard.metric_bank.text import sentences, share, spread, words

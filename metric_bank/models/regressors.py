@@ -11,8 +11,8 @@ import transformers
 import yaml
 from sentencepiece import SentencePieceProcessor
 
+from steelyard.core.lm.downloads import Checkpoint, weight_files
 from steelyard.core.rows import Row
-from steelyard.metric_bank.models.checkpoint import Checkpoint, weight_files
 from steelyard.metric_bank.models.network import Encoded, Network, feed_forward, pretrained, size_mb, unpadded
 from steelyard.metric_bank.models.pool import shared
 from steelyard.metric_bank.models.quiet import quiet_transformers

@@ -8,8 +8,8 @@ from typing import Any
 import torch
 from safetensors import safe_open
 
+from steelyard.core.lm.downloads import Checkpoint, weight_files
 from steelyard.core.rows import Row
-from steelyard.metric_bank.models.checkpoint import Checkpoint, weight_files
 from steelyard.metric_bank.models.network import Encoded, Network, feed_forward, load
 from steelyard.metric_bank.protocol import Score
 

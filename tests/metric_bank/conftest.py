@@ -11,9 +11,9 @@ import zlib
 import numpy as np
 import pytest
 
+from steelyard.core.lm.downloads import Checkpoint
 from steelyard.core.rows import Row
 from steelyard.metric_bank import registry
-from steelyard.metric_bank.models.checkpoint import Checkpoint
 
 TINY = {"hidden_size": 8, "num_hidden_layers": 2, "num_attention_heads": 2, "intermediate_size": 16}
 CHAT = "{% for m in messages %}<|turn|>{{ m.role }}\n{{ m.content }}<|endoftext|>{% endfor %}"

@@ -2,8 +2,8 @@ from dataclasses import replace
 
 import pytest
 
+from steelyard.core.lm.downloads import Checkpoint
 from steelyard.core.rows import Row
-from steelyard.metric_bank.models.checkpoint import Checkpoint
 from steelyard.optimizers.learning.bank_choice import choose_bank
 
 REPLY = Row("Where is my parcel?", "It arrives on Monday.")

@@ -7,7 +7,7 @@ from click.testing import CliRunner
 from steelyard.cli import bank
 from steelyard.cli.output import CommandGroup
 from steelyard.core.errors import ModelUnavailableError
-from steelyard.metric_bank.models.checkpoint import Checkpoint
+from steelyard.core.lm.downloads import Checkpoint
 
 
 def run(*arguments):

@@ -9,10 +9,10 @@ import transformers
 from safetensors.torch import load_file
 
 from steelyard.core.errors import ModelUnavailableError
+from steelyard.core.lm.downloads import Checkpoint
 from steelyard.core.rows import Row
 from steelyard.metric_bank import registry
 from steelyard.metric_bank.models import mauve
-from steelyard.metric_bank.models.checkpoint import Checkpoint
 
 INPUT = "The committee postponed its decision until the following week."
 OUTPUT = "The group put off its choice until next week."

@@ -11,10 +11,10 @@ import huggingface_hub
 import pytest
 
 from steelyard.core.errors import InputError, ModelUnavailableError
+from steelyard.core.lm.downloads import Checkpoint
 from steelyard.core.rows import Row
 from steelyard.metric_bank import catalog, registry
 from steelyard.metric_bank.models import pool
-from steelyard.metric_bank.models.checkpoint import Checkpoint
 
 ROW = Row(input="Say hello.", output="Hello there.")
 WITH_REFERENCE = replace(ROW, references=("Hello.",))
