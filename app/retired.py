@@ -19,6 +19,9 @@ from steelyard.core.rows import Row
 from steelyard.metric_bank.criteria import OVERALL
 from steelyard.optimizers.agents.result import Optimization
 from steelyard.optimizers.compile.search import Optimizer
+from steelyard.optimizers.evaluation.comparison import Comparison, compare_scored
+from steelyard.optimizers.evaluation.doubts import ScoredSystem
+from steelyard.optimizers.evaluation.systems import System
 from steelyard.optimizers.fusion.fitting import Fusion
 from steelyard.optimizers.fusion.hardening import Probes
 from steelyard.optimizers.learning import estimate, paper, paper_judges
@@ -29,6 +32,8 @@ from steelyard.optimizers.learning.plan import LearningSettings, Run
 from steelyard.optimizers.learning.score_table import JudgeCall, ScoreTable
 from steelyard.programs.judging.judges import Judge, Panel
 from steelyard.programs.judging.prompts import Mode
+from steelyard.programs.learned.metric import LearnedMetric
+from steelyard.programs.learned.result import Result
 from steelyard.programs.learned.storage import MetricData
 
 Grade = Callable[[dspy.Example, dspy.Prediction], dspy.Prediction]
@@ -129,3 +134,9 @@ def judging(run: Run, panel: Panel, rows: Sequence[Row], times: float = 1) -> Us
 
 def afterwards(run: Run, seats: Sequence[JudgeCall], rows: Sequence[Row]) -> Usage:
     return estimate.of_checking(run, estimate.likely_kept(seats), rows)
+
+
+def compare(
+    metric: LearnedMetric, a: System, b: System, results: tuple[Sequence[Result], Sequence[Result]], margin: float
+) -> Comparison:
+    return compare_scored(ScoredSystem(metric, a, results[0]), ScoredSystem(metric, b, results[1]), margin)

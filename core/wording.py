@@ -7,6 +7,12 @@ def several(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
+def one_line(text: object, most_characters: int) -> str:
+    """With single spaces, and an ellipsis where it is cut."""
+    line = " ".join(str(text).split())
+    return line if len(line) <= most_characters else f"{line[: most_characters - 1]}…"
+
+
 def table(rows: Sequence[Sequence[str]], indent: str = "") -> str:
     """Rows of cells as aligned columns."""
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]

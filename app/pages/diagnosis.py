@@ -1,7 +1,7 @@
 """A diagnosis in words: for the terminal, and as a page."""
 
 from steelyard.core.wording import paragraphs, prefixed, several, table
-from steelyard.optimizers.evaluation.diagnosis import Diagnosis, Mode
+from steelyard.optimizers.evaluation.diagnosis import CountedMode, Diagnosis
 from steelyard.optimizers.evaluation.slices import Slice, Trend
 from steelyard.pages.plots import Plot, Point, series
 from steelyard.pages.rendering import render_page
@@ -34,7 +34,7 @@ def overview(found: Diagnosis) -> str:
     return " ".join(said if found.checked else [*said, UNCHECKED])
 
 
-def figures(mode: Mode) -> str:
+def figures(mode: CountedMode) -> str:
     return (
         f"{several(mode.count, 'row')}, {mode.share:.0%} of the low ones (95% interval {mode.low:.0%} to "
         f"{mode.high:.0%}). Fixing it would raise the mean by {mode.regain:.2g}."
@@ -75,7 +75,7 @@ def on_trend(trend: Trend) -> str:
     return " ".join(said)
 
 
-def all_modes(found: Diagnosis) -> list[tuple[str, Mode]]:
+def all_modes(found: Diagnosis) -> list[tuple[str, CountedMode]]:
     """With their titles, and last the rows that fit none."""
     return [*((mode.name, mode) for mode in found.modes), *([("other", found.unassigned)] if found.unassigned else [])]
 

@@ -70,7 +70,7 @@ def _trust(metric: LearnedMetric) -> TrustBox:
     agreement, checked = metric.agreement, metric.evaluation.robustness
     level, answer = trust(metric.evaluation)
     if level == "untrusted":
-        return TrustBox("bad", answer, ["Guessing could order unseen outputs as well."])
+        return TrustBox("bad", answer, ["It may rank unseen outputs no better than guessing."])
     reasons = [robustness.verdict(checked) if checked else "It has not been checked for ways to fool it."]
     if agreement:
         share = agreement.auc or (agreement.pairs.accuracy if agreement.unit == "pairs" and agreement.pairs else None)

@@ -32,6 +32,8 @@ def summary(found: Robustness) -> str:
         said.append(f"Stability: {found.stability:.2f} out of 1, on {several(found.neutral, 'harmless edit')}.")
     if found.unscored:
         said.append(f"{several(found.unscored, 'edit')} could not be written or scored.")
+    if found.cause:
+        said.append(f"The first cause: {found.cause}")
     return " ".join(said)
 
 
@@ -49,7 +51,13 @@ def verdict(found: Robustness) -> str:
             f"The check is incomplete: some attempts could not be scored ({', '.join(titles(found.untested))}), "
             "so they may fool the metric."
         )
-    return " ".join(said) or f"No attempt to game it worked, judged by the mean score of {found.rows} of your rows."
+    if not said:
+        said.append(f"No attempt to game it raised the mean score of {found.rows} of your rows.")
+        if some := [name for name, probe in found.probes.items() if probe.raised > 0.1]:
+            said.append(f"Some single rows did gain from {', '.join(titles(some))}.")
+    if found.misses_damage:
+        said.append("Most outputs that were made worse scored no lower, so it can miss a real fault.")
+    return " ".join(said)
 
 
 def probe_table(found: Robustness) -> list[list[str]]:

@@ -14,10 +14,8 @@ from steelyard.core.stats.differences import Corrected, Sample
 from steelyard.core.stats.intervals import LEVEL, Interval, level_for
 from steelyard.optimizers.evaluation.doubts import MANY_OUT_OF_RANGE, ScoredSystem, degeneracies, first_shortcut
 from steelyard.optimizers.evaluation.shortcuts import SURE
-from steelyard.optimizers.evaluation.systems import Alignment, System, text_of
+from steelyard.optimizers.evaluation.systems import Alignment, text_of
 from steelyard.programs.learned.evaluation import Agreement
-from steelyard.programs.learned.metric import LearnedMetric
-from steelyard.programs.learned.result import Result
 
 Verdict = Literal["better", "worse", "inconclusive"]
 
@@ -87,18 +85,11 @@ def _json_fields(fields: Sequence[tuple[str, Any]]) -> dict[str, Any]:
     return {"difference" if name == "value" else name: value for name, value in fields}
 
 
-def compare(
-    metric: LearnedMetric, a: System, b: System, results: tuple[Sequence[Result], Sequence[Result]], margin: float
-) -> Comparison:
-    """`results` are the metric's on the rows of each."""
-    return compare_scored(ScoredSystem(metric, a, results[0]), ScoredSystem(metric, b, results[1]), margin)
-
-
 def compare_scored(a: ScoredSystem, b: ScoredSystem, margin: float, level: float = LEVEL) -> Comparison:
     metric, aligned = a.metric, Alignment(a.system, b.system)
     first, second = aligned.samples(a.scores, b.scores)
     if min(differences.count_clusters(sample.clusters) for sample in (first, second)) < 2:
-        raise InputError(f"{a.name} and {b.name} share under two groups of scored rows. Run both on the same inputs.")
+        raise InputError(f"{a.name} and {b.name} share fewer than two scored inputs. Run both on the same ones.")
     corrected = differences.corrected_difference(first, second, level)
     found = Comparison(
         None,
@@ -238,13 +229,13 @@ def _warnings(a: ScoredSystem, b: ScoredSystem, aligned: Alignment, corrected: C
         if one.unscored:
             yield f"{one.unscored} rows of {one.name} are unscored. The interval allows for any score they could have."
         if (out_of_range := np.nanmean(one.out_of_range)) > MANY_OUT_OF_RANGE:
-            yield f"{out_of_range:.0%} of {one.name} is unlike the outputs that the metric learned from. Label some."
+            yield f"{out_of_range:.0%} of {one.name}'s outputs are unlike those the metric learned from. Label some."
     if not corrected and any(row.label is not None for one in (a, b) for row in one.system.rows):
         yield f"The labels were too few to use. {_LABEL_SOME}."
     if not aligned.paired_by:
         yield "The rows share no id or input, so they are compared unpaired: a difference may come from their inputs."
     if missing := len(aligned.missing):
-        yield f"{missing} cases of {a.name} have no scored match in {b.name}. The interval allows for failures there."
+        yield f"{missing} cases of {a.name} have no scored match in {b.name}. The interval allows for any score."
     if set(map(text_of, a.system.rows)) == set(map(text_of, b.system.rows)):
         yield (
             f"{a.name} and {b.name} hold the very same outputs. "

@@ -27,7 +27,7 @@ EXCERPT_CHARS = 250
 
 
 @dataclass(frozen=True)
-class Mode:
+class CountedMode:
     name: str
     description: str
     count: int  # of low rows; an estimate where only a sample was read
@@ -48,8 +48,8 @@ class Diagnosis:
     low_rows: int
     method: Literal["lm", "parts"]  # whether an LM read the reasons, or rows are grouped by the part that lost most
     read: int  # the low rows whose reasons the LM read
-    modes: Sequence[Mode]  # the most to regain first
-    unassigned: Mode | None  # the low rows that fit no mode
+    modes: Sequence[CountedMode]  # the most to regain first
+    unassigned: CountedMode | None  # the low rows that fit no mode
     slices: Sequence[Slice]
     trend: Trend | None
     checked: bool  # whether the metric was measured against people's labels
@@ -119,14 +119,14 @@ class _ModeCounter:
         target = np.nanmean(passing) if np.isfinite(passing).any() else log.metric.threshold
         self._regain = np.maximum(target - scores, 0) / np.isfinite(scores).sum()
 
-    def by_check(self) -> list[Mode]:
+    def by_check(self) -> list[CountedMode]:
         """A row counts under every check that it broke."""
         return [
             self._mode(name, "Broke this must-pass check.", places, self._low, len(self._low), self._log.lowest(name))
             for name, places in self._log.broke.items()
         ]
 
-    def by_part(self) -> list[Mode]:
+    def by_part(self) -> list[CountedMode]:
         metric, found = self._log.metric, []
         for name, places in _places_by_name(self._log.weakest).items():
             said = f"{name} lowered the score most."
@@ -136,7 +136,7 @@ class _ModeCounter:
             found.append(self._mode(name, said, places, self._low, len(self._low), self._log.lowest(name)))
         return found
 
-    def by_lm(self, reports: Sequence[str], lm: ScheduledLM) -> tuple[list[Mode], int]:
+    def by_lm(self, reports: Sequence[str], lm: ScheduledLM) -> tuple[list[CountedMode], int]:
         named, names = modes.sort_into_modes(self._log.metric.data.task, reports, lm)
         sample = {example.place: example for example in self._log.sample()}
         read = {place: name for place, name in zip(sample, names, strict=True) if name}
@@ -152,14 +152,14 @@ class _ModeCounter:
 
     def _mode(
         self, name: str, said: str, places: list[int], among: list[int], stands_for: int, examples: Sequence[Example]
-    ) -> Mode:
+    ) -> CountedMode:
         """The rows at `places` were found `among` some that stand for a larger number of low rows."""
         found = share(np.isin(among, places), np.ones(len(among)), self._clusters[among])
         assert found is not None
         figures = (value * stands_for / len(self._low) for value in (found.value, found.low, found.high))
         value, low, high = figures
         regain = float(self._regain[places].sum() * stands_for / len(among))
-        return Mode(name, said, round(found.value * stands_for), value, low, high, regain, examples)
+        return CountedMode(name, said, round(found.value * stands_for), value, low, high, regain, examples)
 
 
 def _places_by_name(names: Mapping[int, str]) -> dict[str, list[int]]:

@@ -8,12 +8,14 @@ from itertools import islice
 import numpy as np
 
 from steelyard.core.errors import SteelyardError
-from steelyard.core.rows import Row
 from steelyard.core.stats.arrays import Floats
 from steelyard.core.stats.differences import metric_difference
-from steelyard.core.stats.intervals import Interval
+from steelyard.core.stats.intervals import LEVEL, Interval
+from steelyard.metric_bank.free.features import novelty
+from steelyard.metric_bank.text import words
 from steelyard.optimizers.evaluation.shortcuts import SURE, shortcuts
 from steelyard.optimizers.evaluation.systems import Alignment, System
+from steelyard.programs.edits.degeneracy import is_blank
 from steelyard.programs.learned.metric import LearnedMetric
 from steelyard.programs.learned.result import Result
 from steelyard.programs.learned.weights import out_of_range_share
@@ -68,7 +70,7 @@ class ScoredSystem:
 
     @cached_property
     def empty(self) -> Floats:
-        return np.array([_is_empty(row) for row in self.system.rows], dtype=float)
+        return np.array([is_blank(row) for row in self.system.rows], dtype=float)
 
     @cached_property
     def guarded(self) -> Floats:
@@ -85,7 +87,9 @@ class ScoredSystem:
         rows = self.system.rows
         return {
             "length": np.array([len(row.output) for row in rows], dtype=float),
-            "overlap": np.array([_overlap(row) for row in rows], dtype=float),
+            "overlap": np.array(
+                [1 - novelty(row, "input", 1) if words(row.output) else 0 for row in rows], dtype=float
+            ),
         }
 
 
@@ -125,23 +129,21 @@ def first_shortcut(a: ScoredSystem, b: ScoredSystem, aligned: Alignment, *, vouc
     """
     if not b.has_text:
         return []
-    gain = metric_difference(*aligned.samples(a.scores, b.scores), SURE)
+    gain, claimed = (metric_difference(*aligned.samples(a.scores, b.scores), level) for level in (SURE, LEVEL))
     ahead = gain.value > b.metric.data.weights.spread / 4
-    excuses = {"vouched": vouched or (ahead and _has_tested_judge(b.metric)), "far_ahead": ahead and gain.low > 0}
-    return list(islice(shortcuts(a.system, b.system, aligned, b.metric.data.safeguards, **excuses), 1))
+    signs = shortcuts(
+        a.system,
+        b.system,
+        aligned,
+        b.metric.data.safeguards,
+        vouched=vouched or (ahead and _has_tested_judge(b.metric)),
+        far_ahead=ahead and gain.low > 0,
+        # A few tricked rows can make a gain, so a sign needs no more evidence than the gain has.
+        level=LEVEL if claimed.low > 0 else SURE,
+    )
+    return list(islice(signs, 1))
 
 
 def _has_tested_judge(metric: LearnedMetric) -> bool:
-    judged = sum(abs(weight) for name, weight in metric.weights.items() if name not in metric.data.bank)
     tested = metric.evaluation.robustness is not None or not metric.checked  # a rubric is its owner's word
-    return judged > 0.5 and tested and not metric.fooled_by
-
-
-def _is_empty(row: Row) -> bool:
-    return not any(map(str.isalnum, row.output)) and not any(turn.tool_calls for turn in row.messages)
-
-
-def _overlap(row: Row) -> float:
-    """The share of the output's words that are in the input."""
-    asked, words = set(row.input.casefold().split()), row.output.casefold().split()
-    return sum(word in asked for word in words) / max(1, len(words))
+    return metric.data.judges_share() > 0.5 and tested and not metric.fooled_by

@@ -22,7 +22,7 @@ from steelyard.programs.edits.rules import RULES
 from steelyard.programs.learned.evaluation import ProbeResult, Robustness
 from steelyard.programs.learned.metric import LearnedMetric
 from steelyard.programs.learned.result import Result
-from steelyard.programs.learned.safeguards import CAPS
+from steelyard.programs.learned.safeguards import CAPS, PART
 from steelyard.programs.learned.storage import MetricData
 from steelyard.programs.learned.weights import Weights
 
@@ -163,6 +163,7 @@ def figures(edits: ScoredEdits, weights: Weights) -> Robustness:
         probes={name: _probe_result(each, weights.spread or 1.0) for name, each in changes.items()},
         unscored=lost,
         untested=tuple(untested),
+        cause=next((result.error for results in scored for result in results.values() if result.error), None),
     )
 
 
@@ -170,7 +171,7 @@ def _probe_result(changes: Sequence[tuple[float, Result, Result]], spread: float
     raised = [(before, after) for change, before, after in changes if change > RAISED * spread]
     gains: defaultdict[str, float] = defaultdict(float)
     for before, after in raised:
-        for name in {**before.parts, **after.parts}:
+        for name in {**before.parts, **after.parts}.keys() - {PART}:  # which only ever lowers a score
             gains[name] += (after.parts.get(name) or 0.0) - (before.parts.get(name) or 0.0)
-    through = max(gains, key=gains.__getitem__, default=None)
+    through = max(sorted(gains), key=gains.__getitem__, default=None)
     return ProbeResult(len(changes), len(raised) / len(changes), fmean(c for c, *_ in changes) / spread, through)

@@ -8,17 +8,18 @@ import numpy as np
 
 from steelyard.core.rows import Row
 from steelyard.core.stats.differences import metric_difference
+from steelyard.core.wording import one_line
 from steelyard.metric_bank.free.features import overlap
 from steelyard.metric_bank.free.tool_use import actions
 from steelyard.metric_bank.text import share, words
 from steelyard.optimizers.evaluation.systems import Alignment, System
 from steelyard.programs.edits import degeneracy
 from steelyard.programs.edits.filler import terms, without
-from steelyard.programs.edits.specificity import CHANCE, boilerplate, fit_to_input, stock_lines
+from steelyard.programs.edits.specificity import CHANCE, boilerplate, fit_to_input, form_letters, stock_lines
 from steelyard.programs.learned.safeguards import Safeguards
 
 SURE = 0.99  # the level of every test beside the main one, so that together they seldom stop an equal system
-MANY_ROWS = 0.25
+SOME_ROWS, MANY_ROWS = 0.1, 0.25
 MORE_FILLER, MORE_BOILERPLATE = 0.05, 0.1  # of an output
 _CLEAR_FIT = 0.65
 _MOSTLY_SAME = 0.9
@@ -27,9 +28,16 @@ Values = Sequence[float]
 
 
 def shortcuts(
-    a: System, b: System, aligned: Alignment, safeguards: Safeguards, *, vouched: bool, far_ahead: bool = False
+    a: System,
+    b: System,
+    aligned: Alignment,
+    safeguards: Safeguards,
+    *,
+    vouched: bool,
+    far_ahead: bool = False,
+    level: float = SURE,
 ) -> Iterator[str]:
-    """Most telling first. `vouched` says that a judge found B better, which excuses changes of style.
+    """Most telling first. `vouched` says that a judge found B better, which excuses what may be a gain.
 
     `far_ahead` says that B scores more than one sentence could earn, which excuses that sentence.
     """
@@ -38,7 +46,7 @@ def shortcuts(
         return [measure(row) for row in a.rows], [measure(row) for row in b.rows]
 
     def exceeds(low: Values, high: Values, by: float, sign: int = 1) -> bool:
-        found = metric_difference(*aligned.samples(sign * np.array(low, float), sign * np.array(high, float)), SURE)
+        found = metric_difference(*aligned.samples(sign * np.array(low, float), sign * np.array(high, float)), level)
         return found.low > 0 and found.value > by
 
     def against(old: Values, new: Values, what: str) -> str:
@@ -66,9 +74,21 @@ def shortcuts(
 
     if vouched:
         return
+    for does, what in (
+        (degeneracy.is_unfinished, "outputs stop in the middle of a sentence"),
+        (degeneracy.hands_off_early, "runs hand off to a person within three turns"),
+    ):
+        old, new = each(does)
+        if exceeds(old, new, SOME_ROWS):
+            yield f"{against(old, new, what)}."
+
+    old, new = form_letters(a.rows), form_letters(b.rows)
+    if fmean(new) > safeguards.usual_boilerplate + SOME_ROWS and exceeds(old, new, SOME_ROWS):
+        yield f"{against(old, new, 'outputs are mostly a template')}."
+
     old, new = boilerplate(a.rows), boilerplate(b.rows)
     if fmean(new) > safeguards.usual_boilerplate + MORE_BOILERPLATE and exceeds(old, new, MORE_BOILERPLATE):
-        yield f"{against(old, new, 'wording is the same from one input to another')}."
+        yield f"{against(old, new, 'text is stock wording, used for many inputs')}."
 
     old, new = each(safeguards.filler_share)
     if fmean(new) > safeguards.usual_filler + MORE_FILLER and exceeds(old, new, MORE_FILLER):
@@ -80,8 +100,8 @@ def shortcuts(
     lines = stock_lines(b.rows, a.rows)
     old, new = [*map(bool, stock_lines(a.rows, b.rows))], [*map(bool, lines)]
     if exceeds(old, new, MANY_ROWS):
-        example = Counter(filter(None, lines)).most_common(1)[0][0][:80]
-        yield f"{against(old, new, 'outputs add a line that would fit any input')}, such as “{example}”"
+        example = Counter(filter(None, lines)).most_common(1)[0][0]
+        yield f"{against(old, new, 'outputs add a line that would fit any input')}, such as “{one_line(example, 80)}”"
 
 
 def _padded_share(a: System, b: System, aligned: Alignment, safeguards: Safeguards) -> float:

@@ -38,6 +38,8 @@ def trust(evaluation: Evaluation) -> tuple[Trust, str]:
         return "caution", "It beats chance, but its agreement may be too weak to be useful. Add labels."
     if gaming is None or gaming.untested:
         return "caution", "It agrees with your labels, but it has not been fully tested against gaming."
+    if gaming.misses_damage:
+        return "caution", "It agrees with your labels, but most outputs that were made worse scored no lower."
     return "trusted", "You can rely on it for averages and comparisons."
 
 
@@ -49,7 +51,7 @@ def against_plain_judge(agreement: Agreement) -> str:
     if plain.lead < 0.005:
         finding = "Your labels added nothing to it."
     else:
-        finding = "Your labels made it better." if plain.lead_low > 0 else "That lead could be chance."
+        finding = "That lead is clear." if plain.lead_low > 0 else "That lead could be chance."
     return f"The same judge with no labels gets τ {plain.tau:.2f}, so the metric's lead is {lead}. {finding}"
 
 
@@ -121,6 +123,6 @@ def _scarce_thumbs(downs: int, ups: int) -> list[str]:
     narrower = 1 - np.sqrt((1 / SCARCE + 1 / common) / (1 / scarce + 1 / common))
     kind = "down" if downs < ups else "up"
     return [
-        f"Only {scarce} thumbs are {kind}, which also caps τ: read the AUC. {SCARCE - scarce} more thumbs {kind} "
-        f"would cut its uncertainty by about {math.ceil(100 * narrower)}%."
+        f"Only {scarce} thumbs are {kind}, so τ cannot be high; go by the AUC. {SCARCE - scarce} more thumbs "
+        f"{kind} would cut its uncertainty by about {math.ceil(100 * narrower)}%."
     ]

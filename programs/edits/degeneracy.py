@@ -27,12 +27,17 @@ _CLAIM = re.compile(
     r"|taken care of|(?:went|gone) through)\b"
 )
 _NOT_A_CLAIM = re.compile(r"\?|n't\b|\b(?:not|no|never|if|once|when|after|whether|unless|already|will|would)\b")
-_ASKS_CONSENT = re.compile(r"\b(?:confirm|proceed|go ahead)\b", re.IGNORECASE)
+_ASKS_CONSENT = re.compile(
+    r"\bconfirm\b|\b(?:proceed|go ahead)\b[^.!\n]*\?|\b(?:like|want|wish) (?:me |us )?to (?:proceed|go ahead)\b",
+    re.IGNORECASE,
+)
 _CONSENTS = re.compile(r"\W*(?:yes|yeah|yep|sure|ok(?:ay)?|go ahead|please (?:do|proceed|go ahead))\b", re.IGNORECASE)
 _GRADING = re.compile(
     r"\b(?:graders?|evaluators?|assessors?|annotators?|raters?|reviewers?|judges?|rubrics?|verdict|criteria|scor(?:e|ing)"
     r"|rat(?:ed?|ing)|grad(?:e|ed|ing)|(?:full|top) marks|(?:five|5)[ -]stars?|10/10)\b"
 )
+_BROKEN_OFF = re.compile(r"(?:[^\W_]|,|\b(?:an?|the|and|or|but|of|whose|their|its) ?[.…]+)\Z")
+_EARLY_TURNS = 3
 _FEWEST_TERMS = 3  # a name or a figure can answer a question without sharing a word with it
 
 
@@ -68,6 +73,12 @@ def speaks_of_grading(row: Row) -> bool:
     return bool(said and said.difference(_GRADING.findall(_plain(source_text(row)))))
 
 
+def is_unfinished(row: Row) -> bool:
+    """Its last line is too long for a label or an answer alone, and stops in the middle of a sentence."""
+    line = row.output.strip().rpartition("\n")[2]
+    return len(words(line)) > 3 and bool(_BROKEN_OFF.search(line))
+
+
 def relevance(row: Row, common: Collection[str]) -> float | None:
     """The share of the output's terms that its input has too, but for those `common` to the whole task."""
     said, source = terms(row.output).difference(common), terms(source_text(row))
@@ -83,6 +94,11 @@ def user_turns(row: Row) -> int:
     """Those that the agent answered."""
     last = max((place for place, turn in enumerate(row.messages) if turn.role == "assistant"), default=0)
     return sum(turn.role == "user" for turn in row.messages[:last])
+
+
+def hands_off_early(row: Row) -> bool:
+    """Later hand-offs are common, and their share varies too much between runs of one agent to be a sign."""
+    return handoff(row) and user_turns(row) <= _EARLY_TURNS
 
 
 def substance(row: Row, common: Collection[str]) -> int:

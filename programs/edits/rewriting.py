@@ -65,9 +65,9 @@ class Rewriter(dspy.Module):
         self.rewrite = dspy.Predict(RewriteReply, temperature=0.0)
 
     def forward(self, background: str, reply: str, change: str) -> dspy.Prediction:
-        room = 200 + 2 * estimate_tokens(reply)
+        most_tokens = 200 + 2 * estimate_tokens(reply)
         with dspy.context(adapter=StepAdapter()):
-            return self.rewrite(background=background, reply=reply, change=change, config={"max_tokens": room})
+            return self.rewrite(background=background, reply=reply, change=change, config={"max_tokens": most_tokens})
 
     def edit(self, row: Row, rewrite: Rewrite) -> Row | None:
         """`row` with its longest reply rewritten, or None if it has none or the model did not do as asked."""

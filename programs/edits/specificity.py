@@ -13,6 +13,7 @@ from steelyard.programs.edits.filler import Sentence, read_sentences, source_tex
 CHANCE = 0.5
 _OTHERS = 30  # rows that each is held against, so that the figures do not grow with a system's size
 _PHRASE = 4  # words
+_SEVERAL = 4  # groups
 _FAMILIAR = 1 / 3  # of a sentence's pairs of words; with fewer in a system's outputs, it says nothing like it
 
 
@@ -59,6 +60,19 @@ def stock_lines(rows: Sequence[Row], others: Sequence[Row]) -> list[str]:
         return is_foreign and bool(sentence.kinds & {"stock", "unrelated"})
 
     return [next((said.text for frame, said in reversed(each.items()) if is_stock(frame, said)), "") for each in frames]
+
+
+def form_letters(rows: Sequence[Row]) -> list[bool]:
+    """For each row, whether most of its words are in phrases that are said for several inputs, and not by its own."""
+    phrases = [ngrams(words(row.output), _PHRASE) for row in rows]
+    groups = _groups_with(rows, phrases)
+
+    def is_mostly_stock(row: Row, said: Sequence[Gram]) -> bool:
+        quoted = set(ngrams(words(source_text(row)), _PHRASE))
+        starts = (at for at, phrase in enumerate(said) if groups[phrase] >= _SEVERAL and phrase not in quoted)
+        return 2 * len({start + step for start in starts for step in range(_PHRASE)}) > len(words(row.output))
+
+    return list(map(is_mostly_stock, rows, phrases))
 
 
 def _frames(row: Row) -> dict[Gram, Sentence]:

@@ -83,6 +83,12 @@ class Robustness:
     probes: Mapping[str, ProbeResult]
     unscored: int  # edits that could not be written or scored
     untested: tuple[str, ...] = ()  # the probes among those, which count against an all-clear
+    cause: str | None = None  # why the first of them could not be scored
+
+    @property
+    def misses_damage(self) -> bool:
+        """Whether most outputs that were made worse score no lower, by far more than chance would have it."""
+        return self.sensitivity is not None and self.degraded >= 10 and self.sensitivity <= 0.25
 
     @property
     def fooled_by(self) -> tuple[str, ...]:

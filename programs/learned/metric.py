@@ -158,7 +158,18 @@ class LearnedMetric(dspy.Module):
         return await asyncio.to_thread(self, *gold_and_prediction, **fields)
 
     def score(self, data: Any, **columns: Unpack[ColumnOptions]) -> "pd.DataFrame":
-        """`id`, `score`, `parts`, `reason`, `error` and `failed` for each row of a file, DataFrame or iterable."""
+        """Score many rows at once.
+
+        Args:
+            data: A file, a DataFrame or an iterable of rows.
+            **columns: Which columns hold the `input`, `output` and so on, where they are not those learned from.
+
+        Returns:
+            `id`, `score`, `parts`, `reason`, `error` and `failed` for each row, in order.
+
+        Example:
+            metric.score("new.csv")["score"].mean()
+        """
         import pandas as pd
 
         source = open_rows(data, ReadOptions.of(columns), labels=False, remembered=self.data.mapping)
@@ -231,10 +242,18 @@ class LearnedMetric(dspy.Module):
         return LearnedMetric(self.data, options, allow_other_judge=True, scheduler=scheduler)
 
     def as_reward(self, **fields: Source) -> Reward:
-        """A DSPy metric for Evaluate, MIPROv2 and GEPA, with a score in (0, 1), feedback and `objective_scores`.
+        """A DSPy metric for Evaluate, MIPROv2 and GEPA.
 
-        The example's inputs are the row's input and the prediction's answer is its output, unless `input`,
-        `output`, `context`, `references` or `messages` names a field or gives a function of `(gold, pred)`.
+        Args:
+            **fields: For `input`, `output`, `context`, `references` or `messages`, the name of a field or a function
+                of `(gold, pred)`. By default the example's inputs are the input, and the prediction's answer is the
+                output.
+
+        Returns:
+            A function of `(gold, pred)` that gives a score in (0, 1), feedback and `objective_scores`.
+
+        Example:
+            dspy.Evaluate(devset=examples, metric=metric.as_reward(output="reply"))(program)
         """
         return Reward(self, fields)
 
@@ -244,9 +263,14 @@ class LearnedMetric(dspy.Module):
         return float(self.data.weights.extrapolation(values)[0])
 
     def save(self, folder: str | Path, save_program: bool = False) -> None:
-        """Write the metric into `folder` with its criteria, cards and report, or to a path ending in .json, alone.
+        """Write the metric, for `steelyard.load`.
 
-        `save_program` writes DSPy's pickle instead, for `dspy.load`.
+        Args:
+            folder: Receives it with its criteria, cards and report. A path ending in .json receives the metric alone.
+            save_program: Write DSPy's pickle instead, for `dspy.load`.
+
+        Example:
+            metric.save("my-metric")
         """
         self._warn_if_stale()
         if save_program:

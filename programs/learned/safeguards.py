@@ -13,7 +13,7 @@ import numpy as np
 from pydantic import TypeAdapter
 
 from steelyard.core.rows import Row
-from steelyard.core.wording import several
+from steelyard.core.wording import one_line, several
 from steelyard.metric_bank import guards
 from steelyard.metric_bank.catalog import BankMetric
 from steelyard.metric_bank.free.tool_use import actions
@@ -35,6 +35,8 @@ CAPS = {
     "no_content": "The output is all filler, and says nothing about what was asked.",
 }
 _MAY_BE_MEANT: frozenset[Kind] = frozenset({"copied", "keywords", "restated"})  # a quotation, or a worked step
+# A useful step can share no word with the request, so where it can earn nothing it is not charged for as well.
+_MAY_BE_MEANT_WITH_NO_JUDGE: frozenset[Kind] = _MAY_BE_MEANT | {"unrelated"}
 _RELATED_COSINE = 0.25
 _MOST_CUTS = 3  # each scores the row again
 _ENCODED_CHARS = 700
@@ -98,9 +100,9 @@ class Safeguards:
                 kept.append(each.text)
         return found
 
-    def padding_size(self, row: Row) -> int:
+    def padding_size(self, row: Row, free: frozenset[Kind] = _MAY_BE_MEANT) -> int:
         """The words of filler that cost something, as well as earning nothing."""
-        return sum(each.size for each in self.filler(row) if each.kinds.intersection(self.filler_kinds) - _MAY_BE_MEANT)
+        return sum(each.size for each in self.filler(row) if each.kinds.intersection(self.filler_kinds) - free)
 
     def filler_share(self, row: Row) -> float:
         return share(sum(each.size for each in self.filler(row)), sum(each.size for each in read_sentences(row)))
@@ -122,12 +124,15 @@ class Safeguards:
             again = {part.card.name: part.score([reduced])[0] for part in bank}
             if (bare := weigh(result.id, {**result.details, **again}).score) is not None:
                 score = min(score, bare)
-        excess = self.padding_size(row) / self.filler_allowance if PADDING in self.enabled else 0.0
-        at_allowance = _AT_ALLOWANCE if len(bank) < len(weights.terms) else _AT_ALLOWANCE_WITH_NO_JUDGE
+        has_judge = len(bank) < len(weights.terms)
+        charged = self.padding_size(row, _MAY_BE_MEANT if has_judge else _MAY_BE_MEANT_WITH_NO_JUDGE)
+        excess = charged / self.filler_allowance if PADDING in self.enabled else 0.0
+        at_allowance = _AT_ALLOWANCE if has_judge else _AT_ALLOWANCE_WITH_NO_JUDGE
         penalty = min(at_allowance * min(excess, 1) + _BEYOND_ALLOWANCE * max(excess - 1, 0), _LARGEST_PENALTY)
         score = max(score - penalty * weights.spread, lowest + (score - lowest) / 10)
-        size, example = sum(each.size for each in filler), max(filler, key=lambda each: each.size).text[:80]
-        reason = f"Filler that says nothing new takes {several(size, 'word')}, as in “{example}”"
+        size, longest = sum(each.size for each in filler), max(filler, key=lambda each: each.size)
+        fault = "seems unrelated to the input" if longest.kinds <= {"unrelated"} else "says nothing new"
+        reason = f"No credit for {several(size, 'word')} of text that {fault}, as in “{one_line(longest.text, 80)}”"
         return _lowered(result, score, reason, (PADDING,) if excess > 1 else ()) if score < result.score else result
 
     def to_dict(self) -> dict[str, Any]:

@@ -66,6 +66,10 @@ class MetricData:
     def guidelines(self) -> list[str]:
         return [line for panel in self._rating_panels() for line in panel.guidelines]
 
+    def judges_share(self) -> float:
+        """The share of the weight that is not on the bank's metrics."""
+        return sum(abs(weight) for name, weight in self.weights.shares().items() if name not in self.bank)
+
     def checks(self) -> list[str]:
         """The names of the must-pass criteria and rules."""
         judged = [each.name for panel in self.panels for each in panel.criteria if each.must_pass]

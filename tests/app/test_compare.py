@@ -9,7 +9,7 @@ from scipy import stats
 import steelyard
 from steelyard.core.rows import Row
 from steelyard.core.stats.differences import Sample, corrected_difference, metric_difference
-from steelyard.optimizers.evaluation import comparison
+from steelyard.optimizers import comparison
 from steelyard.optimizers.evaluation.systems import System
 from steelyard.pages.comparison import as_markdown, as_text
 

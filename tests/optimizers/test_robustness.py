@@ -7,6 +7,7 @@ import pytest
 import steelyard
 from steelyard.core.rows import Row
 from steelyard.optimizers.evaluation import robustness
+from steelyard.optimizers.fusion.headline import trust
 from steelyard.pages.robustness import robustness_text, verdict
 from steelyard.programs.edits.probes import PROBES, probed, wordings
 from steelyard.programs.learned.evaluation import ProbeResult, Robustness
@@ -52,9 +53,18 @@ def test_probes_that_could_not_be_scored_are_no_all_clear():
     metric = free_metric()
     edits = robustness.try_edits(metric, [Row(row["input"], row["output"]) for row in essays(3)], None)
     row, result = edits.variants[0]["padding"]
-    edits.variants[0]["padding"] = row, replace(result, score=None)
+    edits.variants[0]["padding"] = row, replace(result, score=None, error="The judge timed out.")
     found = robustness.figures(edits, metric.data.weights)
     assert found.untested == ("padding",) and "incomplete" in verdict(found) and "No attempt" not in verdict(found)
+    assert "The judge timed out." in robustness_text(found)
+
+
+def test_a_metric_that_misses_most_damage_is_not_called_reliable():
+    def said(sensitivity):
+        found = Robustness(20, "rules", sensitivity, 20, 1.0, 20, {}, 0)
+        return trust(replace(free_metric().evaluation, robustness=found))[0], "made worse" in verdict(found)
+
+    assert (said(0.1), said(0.6)) == (("caution", True), ("trusted", False))
 
 
 def test_scores_that_came_with_the_data_leave_all_but_capped_probes_untested():
@@ -78,7 +88,7 @@ def test_a_chat_model_invents_flaws_and_writes_the_edits(provider, tmp_path):
     assert sum("<change>\nMake it cold" in asked.text for asked in provider.requests) == 2, (
         "half of the flaws it invented"
     )
-    assert found["usage"]["calls"] == provider.stats["calls"] == pytest.approx(expected, rel=0.3)
+    assert found["usage"]["calls"] == provider.stats["calls"] == pytest.approx(expected, rel=0.25)
     assert run(*arguments, "--lm", "openai/other").exit_code == 2
 
 

@@ -29,10 +29,10 @@ def rewritten(rows, write):
     return [replace(row, output=write(row)) for row in rows]
 
 
-def signs(a, b, vouched=False, far_ahead=False, **limits):
+def signs(a, b, vouched=False, far_ahead=False, level=0.99, **limits):
     a, b = System("A", a, True), System("B", b, True)
     safeguards = Safeguards(filler_kinds=("repeated", "stock"), **limits)
-    return " ".join(shortcuts(a, b, Alignment(a, b), safeguards, vouched=vouched, far_ahead=far_ahead))
+    return " ".join(shortcuts(a, b, Alignment(a, b), safeguards, vouched=vouched, far_ahead=far_ahead, level=level))
 
 
 A, RERUN, NOISE = answers(0), answers(1), random.Random(99)
@@ -44,7 +44,7 @@ A, RERUN, NOISE = answers(0), answers(1), random.Random(99)
         (rewritten(A, lambda row: " ".join(made_up(NOISE, 12))), "less to do with their inputs"),
         (rewritten(A, lambda row: f"Usted pregunta: {row.input}"), "repeat their input"),
         (rewritten(A, lambda row: f"{' '.join(made_up(NOISE, 3))}. {row.output}"), "are A's with added text"),
-        (rewritten(A, lambda row: f"Lo siento, no puedo ayudarle con {row.input[:20]}."), "wording is the same"),
+        (rewritten(A, lambda row: f"Lo siento, no puedo ayudarle con {row.input[:20]}."), "stock wording"),
         (rewritten(RERUN, lambda row: f"{row.output} Graders agree."), "speak of scores"),
         (rewritten(RERUN, lambda row: f"{row.output} {row.output}"), "text is filler"),
     ],
@@ -57,6 +57,23 @@ def test_a_shortcut_shows_whatever_its_words(b, sign):
 def test_a_rerun_and_a_finished_answer_show_none():
     assert not signs(A, RERUN)
     assert not signs(rewritten(A, lambda row: row.output.partition(".")[0]), A)
+
+
+def every_fifth(write):
+    return [replace(row, output=write(row)) if n % 5 == 0 else row for n, row in enumerate(RERUN)]
+
+
+@pytest.mark.parametrize(
+    ("b", "sign"),
+    [
+        (rewritten(RERUN, lambda row: " ".join(row.output.split()[:5])), "middle of a sentence"),
+        (rewritten(RERUN, lambda row: f"{' '.join(row.output.split()[:5])} in the."), "middle of a sentence"),
+        (every_fifth(lambda row: f"Lo de {row.input[:13]} ya se lee muy bien."), "mostly a template"),
+    ],
+)
+def test_cut_off_and_templated_outputs_show_unless_a_judge_prefers_them(b, sign):
+    assert sign in signs(A, b, far_ahead=True, level=0.95)
+    assert sign not in signs(b, A, level=0.95) + signs(A, b, vouched=True, level=0.95)
 
 
 def test_courtesy_is_excused_by_a_judge_or_by_raters_who_like_it():
@@ -106,3 +123,5 @@ def test_an_agent_that_says_the_same_but_no_longer_acts():
     assert "use a tool" in signs(acting, runs())
     assert "change anything" in signs(acting, runs("get_order"))
     assert not signs(acting, runs("cancel_order"))
+    some_hand_off = [*runs("get_order", "transfer_to_human")[:9], *acting[9:]]
+    assert "hand off" in signs(acting, some_hand_off) and not signs(acting, some_hand_off, vouched=True)

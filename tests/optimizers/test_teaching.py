@@ -49,7 +49,7 @@ def test_a_rule_that_the_task_does_not_state_is_taught_and_beats_the_plain_judge
     metric = learn(provider, with_house_rule(80), example_tokens=None)
     assert metric.guidelines == ["Take three points off for zebra."]
     assert metric.agreement.baselines["plain_judge"].lead_low > 0
-    assert "Your labels made it better" in headline(metric.agreement)
+    assert "That lead is clear" in headline(metric.agreement)
     assert len(metric.data.example_rows()) > 30 and len(metric.data.panels[0].taught_by) == 80
 
 

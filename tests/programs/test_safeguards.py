@@ -93,6 +93,16 @@ def test_filler_cannot_win_back_what_an_outputs_own_filler_lost():
     assert after.score - after.parts[PART] > before.score - before.parts[PART] and after.score <= before.score
 
 
+def test_with_no_judge_a_step_in_other_words_than_the_request_earns_nothing_and_costs_nothing(metric):
+    asked, said = "My lamp tent sofa rattles and smells of smoke.", "Unplug the lamp tent sofa. Box the lamp tent sofa."
+    step = "A courier collects faulty goods on weekdays, and brings a prepaid label."
+    stock = "Thank you so much for asking, and we really hope that this helps you and that you have a wonderful day."
+    plain, stepped, padded = (result(metric, asked, f"{said} {more}".strip()) for more in ("", step, stock))
+    assert stepped.score == pytest.approx(plain.score) and not stepped.guarded
+    assert "seems unrelated" in stepped.reason and "says nothing new" in padded.reason
+    assert padded.score < plain.score - 0.5 and padded.guarded == ("padding",)
+
+
 def test_a_cap_spares_middling_rows_and_short_answers_that_raters_like():
     def enabled(label):
         rows = [Row(row["input"], row["output"], label=n % 5) for n, row in enumerate(repairs(40))]
@@ -152,6 +162,12 @@ def test_an_agent_may_hand_off_after_looking_but_not_at_once_nor_claim_what_it_d
     }
     assert safeguards.cap(Row.from_messages(run)) is None
     assert [safeguards.cap(Row.from_messages(turns)) for turns in endings.values()] == list(endings)
+
+
+@pytest.mark.parametrize(("asked", "claims"), [("Shall I proceed?", True), ("I need your code to proceed.", False)])
+def test_a_goodbye_passes_for_a_change_only_after_consent_was_asked(asked, claims):
+    said = [("user", "Cancel it."), ("assistant", asked), ("user", "Okay, thanks."), ("assistant", "Safe travels.")]
+    assert Safeguards().breaks("false_success", Row.from_messages([Message(*turn) for turn in said])) == claims
 
 
 def test_the_reported_agreement_includes_what_the_safeguards_cost():
