@@ -127,6 +127,12 @@ def test_max_calls_is_never_passed_and_the_run_resumes(provider):
     assert provider.stats["calls"] == 40
 
 
+def test_a_cap_below_one_call_says_to_raise_it_and_not_to_try_again(provider):
+    with pytest.raises(BudgetReached, match=r"One call could cost .* Raise it\.$"):
+        scripted_lm(provider, max_cost=1e-6, price=(1.0, 4.0))("Hello", max_tokens=50)
+    assert provider.stats["calls"] == 0
+
+
 def test_max_cost_is_never_passed_and_mostly_used(provider):
     provider.latency = 0.02
     lm = scripted_lm(provider, max_cost=0.02, price=(1.0, 4.0))
