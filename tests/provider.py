@@ -167,7 +167,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--port", type=int, default=8000, help="0 takes any free port")
     parser.add_argument("--latency", type=float, default=0.0, help="seconds per reply")
-    parser.add_argument("--knows", metavar="FILE", help="judge the rows of this JSONL file by their labels, with noise")
+    parser.add_argument("--knows", metavar="FILE", help="judge only this JSONL file's rows, by their labels")
     args = parser.parse_args()
     script = Knowing(args.knows, answer) if args.knows else answer
     provider = Provider(args.port, args.latency, script, keep_requests=False, caches_from=1024)

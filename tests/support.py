@@ -3,6 +3,7 @@
 import functools
 import json
 import random
+import subprocess
 import sys
 from pathlib import Path
 
@@ -106,3 +107,10 @@ def free_metric():
 
 def unlabelled(rows):
     return [{name: value for name, value in row.items() if name != "label"} for row in rows]
+
+
+def loaded_by(code):
+    report = f"{code}\nimport sys; print(*sys.modules)"
+    return set(
+        subprocess.run([sys.executable, "-c", report], capture_output=True, text=True, check=True).stdout.split()
+    )

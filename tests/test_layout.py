@@ -1,12 +1,12 @@
 import ast
 import importlib
 import re
-import subprocess
-import sys
 import tomllib
 from pathlib import Path
 
 import steelyard
+
+from support import loaded_by
 
 ROOT = Path(__file__).parents[1]
 LAYERS = ["core", "metric_bank", "programs", "optimizers", "app"]
@@ -78,13 +78,6 @@ def test_pyproject_lists_every_package():
 
 def test_every_public_name_resolves():
     assert all(callable(getattr(steelyard, name)) for name in steelyard.__all__)
-
-
-def loaded_by(code):
-    report = f"{code}\nimport sys; print(*sys.modules)"
-    return set(
-        subprocess.run([sys.executable, "-c", report], capture_output=True, text=True, check=True).stdout.split()
-    )
 
 
 def test_help_imports_nothing_heavy():

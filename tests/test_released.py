@@ -11,11 +11,12 @@ from pathlib import Path
 
 import click
 
+import steelyard
 from steelyard.cli import main
 
 from scripted.exchange import chance
 from scripted.learning import is_judging, judged_text, verdicts
-from support import TASK, rated, scripted_lm
+from support import MODEL, TASK, rated, scripted_lm
 
 # The inner steps that have no equivalent today, or that take other arguments. None was documented.
 CHANGED = {
@@ -125,6 +126,14 @@ def test_the_released_steps_of_learning_still_make_a_metric(provider):
     table = score_candidates(run, seats=seats, bank=[], rows=rows[10:])
     data = assemble(run, Labelled(rows, "numeric", ReadOptions()), seats, table, fuse_table(run, table), Usage())
     assert data.panels and data.evaluation.agreement.tau > 0.3
+
+
+def test_a_learners_candidates_come_with_a_score_for_each_row(provider):
+    learner = steelyard.Learner(TASK, MODEL, api_base=provider.url, model_seconds=0)
+    _, calls, table = learner.candidates(rated(30))
+    values = table.values()
+    assert len(values) == 30 and not values.isna().all().any()
+    assert {name for call in calls for name in call.panel.names} & set(values.columns)
 
 
 def test_refinement_finds_a_trait_that_the_first_criteria_missed(provider):

@@ -127,7 +127,7 @@ def test_the_dry_run_of_score_is_within_30_percent(tmp_path, provider):
     arguments = [*score_arguments(tmp_path, provider, 20), "--price", "1,4", "--json"]
     expected = json.loads(run(*arguments, "--dry-run").stdout)["usage"]
     assert provider.stats["calls"] == 0 and not (tmp_path / "scores.jsonl").exists()
-    assert expected == pytest.approx(json.loads(run(*arguments).stdout)["usage"], rel=0.3)
+    assert expected == pytest.approx(json.loads(run(*arguments).stdout)["usage"], rel=0.25)
 
 
 def test_a_capped_score_keeps_its_rows_and_says_what_it_spent(tmp_path, provider):

@@ -162,7 +162,7 @@ def test_the_estimate_is_within_30_percent_and_cost_is_per_judge(provider):
     found = steelyard.audit(PAIRS, judges, **options)
     assert Auditor(PAIRS, judges, **options).estimate().calls <= 2  # each model's trial call
     for name in ("calls", "prompt_tokens", "completion_tokens", "cost"):
-        assert getattr(estimate, name) == pytest.approx(getattr(found.usage, name), rel=0.3), name
+        assert getattr(estimate, name) == pytest.approx(getattr(found.usage, name), rel=0.25), name
     costs = [judge.cost_per_1000_pairs for judge in found.judges]
     assert costs == pytest.approx([found.usage.cost / 2 / 3 / 24 * 1000] * 2 + [0], rel=0.02)
 

@@ -46,7 +46,8 @@ def test_a_compiled_judge_is_measured_saved_and_audited_on_unseen_groups(provide
     assert (result.before, result.after, result.examples, result.groups) == (0, 1, 16, 8)
     assert result.p_value < 0.05
     assert {judge.name: judge.accuracy.value for judge in found.judges} == {name: 1, MODEL: 0, "length": 0}
-    assert found.usage.calls <= 1.3 * estimate.calls
+    # The scripted writer repeats itself, so the store answers calls that new prompts would have cost.
+    assert 0.8 * found.usage.calls <= estimate.calls <= 1.25 * (found.usage.calls + found.usage.saved_calls)
     assert (capsys.readouterr().out, logging.getLogger("dspy").level) == ("", level)
 
     written = "".join(asked.text for asked in provider.requests if "Your output fields are:" in asked.text)

@@ -50,7 +50,7 @@ def test_a_search_prints_only_what_the_users_code_prints(provider, capsys, optim
 
 def test_mipro_can_choose_labelled_demos(provider):
     provider.script = lambda asked: generic.dspy_fields(asked, reply="good" if "Gold" in asked.text else "bad")
-    best = search(provider, "mipro", lambda gold, pred: (float(pred.reply == "good"), ""), labeled_demos=2, trials=4)
+    best = search(provider, "mipro", lambda gold, pred: (float(pred.reply == "good"), ""), labeled_demos=2)
     assert best.demos and all(demo.reply != "bad" for demo in best.demos)
 
 

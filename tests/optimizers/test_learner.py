@@ -157,7 +157,7 @@ def test_the_dry_run_is_within_30_percent(provider, options):
     assert provider.stats["calls"] == 0
     spent = learn(provider, rows, **options).evaluation.usage
     for name in ("calls", "prompt_tokens", "completion_tokens", "cost"):
-        assert getattr(expected, name) == pytest.approx(getattr(spent, name), rel=0.3), name
+        assert getattr(expected, name) == pytest.approx(getattr(spent, name), rel=0.25), name
 
 
 def test_a_key_that_fails_during_compilation_is_not_swallowed(provider):

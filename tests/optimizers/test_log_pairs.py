@@ -46,7 +46,7 @@ def test_a_capped_run_resumes_and_costs_what_was_estimated(provider, out):
     pairs = list(read_pair_file(out))
     assert report.pairs == len({pair.id for pair in pairs}) == len(pairs) == 72 + 42
     assert provider.stats["calls"] == estimate.calls == 42
-    assert estimate.prompt_tokens == pytest.approx(provider.stats["prompt_tokens"], rel=0.3)
+    assert estimate.prompt_tokens == pytest.approx(provider.stats["prompt_tokens"], rel=0.25)
     assert {pair.provenance.get("editor") for pair in pairs if pair.gap.startswith("lm_")} == {MODEL}
 
 

@@ -226,7 +226,9 @@ def test_the_command_optimises_a_prompt_within_its_estimate(provider, tmp_path):
     expected = json.loads(run(*arguments, "--dry-run", "--json").stdout)
     assert provider.stats["calls"] == 0 and not (tmp_path / "out").exists()
     result = json.loads(run(*arguments, "--json").stdout)
-    assert result["succeeded"] and not result["confirmed"] and 0 < result["usage"]["calls"] <= expected["high"]["calls"]
+    assert result["succeeded"] and not result["confirmed"]
+    calls, repeated = result["usage"]["calls"], result["usage"]["saved_calls"]  # the scripted writer repeats itself
+    assert calls <= expected["high"]["calls"] and expected["low"]["calls"] <= 1.25 * (calls + repeated)
     said = run(*arguments).stdout
     assert "steelyard label" in said and f"-{PROMPT}" in said and "Ship the new prompt" in said
 

@@ -13,7 +13,7 @@ from steelyard import InputError, SteelyardError
 from scripted.answers import answer
 from scripted.exchange import Refusal
 from scripted.learning import criteria_in, judged_text
-from support import rated
+from support import loaded_by, rated, write_jsonl
 
 SAVED = Path(__file__).parents[1] / "saved" / "metric-1"
 GOOD = {"input": "Where is it?", "output": "Sorry, we will send the parcel on monday, thanks."}
@@ -136,10 +136,24 @@ def test_saving_says_which_rows_it_holds(folder, tmp_path, caplog):
     assert ", ".join(sorted(held)) in caplog.text
 
 
-def test_optimisers_leave_a_metrics_judges_alone(folder):
+def test_an_optimiser_leaves_alone_the_judges_of_a_metric_inside_its_program(folder):
     program = dspy.Module()
     program.write, program.metric = dspy.Predict("question -> reply"), steelyard.load(folder)
-    assert [name for name, _ in program.deepcopy().named_predictors()] == ["write"]
+    before = [panel.dump_state() for panel in program.metric.data.panels]
+    examples = [dspy.Example(question="Where is it?", reply="In the van.").with_inputs("question")]
+    compiled = dspy.LabeledFewShot(k=1).compile(program, trainset=examples)
+    assert compiled.write.demos == examples
+    assert [name for name, _ in compiled.named_predictors()] == ["write"]
+    for metric in (program.metric, compiled.metric):
+        assert [panel.dump_state() for panel in metric.data.panels] == before
+
+
+def test_scoring_with_a_hosted_judge_imports_no_torch(folder, provider, tmp_path):
+    rows = write_jsonl(tmp_path / "rows.jsonl", [GOOD, BAD])
+    arguments = ["score", str(folder), str(rows), "--api-base", provider.url, "--out", str(tmp_path / "scores.csv")]
+    loaded = loaded_by(f"from steelyard.cli import main; main({arguments}, standalone_mode=False)")
+    assert provider.stats["calls"] >= 2 and "dspy" in loaded
+    assert not loaded & {"torch", "transformers"}
 
 
 @pytest.mark.parametrize(
