@@ -108,7 +108,7 @@ class Diagnoser:
         if time and any(times := [cell(each, time) for each in fields]):
             read_times(times, time)
         self._stored = any(has_scores_of(metric, each) for each in fields)
-        used = "Its stored scores are used." if self._stored else "It holds no scores by this metric, so it is scored."
+        used = "Its stored scores are used." if self._stored else "This metric has not scored it, so it will now."
         self.notes = [source.describe(), *source.notes, used]
 
         options = replace(metric.options, **{name: value for name, value in vars(options).items() if value is not None})

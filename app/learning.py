@@ -34,7 +34,11 @@ logger = logging.getLogger(__name__)
 
 
 class Learner(Teleprompter):
-    """`steelyard.learn` as a DSPy teleprompter. It takes the same keywords.
+    """`steelyard.learn` as a DSPy teleprompter.
+
+    Args:
+        task: What the outputs are for. By default, the instructions of the program given to `compile`.
+        lm, judge_lm, proposer_lm, pairs, **options: As for `steelyard.learn`, which lists every keyword.
 
     Example:
         metric = steelyard.Learner(lm="openai/gpt-6-luna").compile(program, trainset=rated_examples)

@@ -66,7 +66,7 @@ class Arm:
         if max(gain.value for gain in (reward, verified) if gain) <= 0:
             return False, "Keep the original prompt: the new one did no better."
         if self.check and self.check.losses > self.check.wins:
-            return False, "Keep the original prompt: the independent judge prefers it."
+            return False, "Keep the original prompt: the independent judge chose it more often."
         if not (reward and reward.low > 0):
             return False, "Do not ship the new prompt yet: its lead could be chance. Test it on more examples."
         if self.check and self.check.margin.low > 0:

@@ -10,6 +10,7 @@ from dspy.utils.exceptions import AdapterParseError
 
 from steelyard.core.errors import SteelyardError
 from steelyard.core.lm.failures import CallFailed
+from steelyard.core.wording import one_line
 from steelyard.optimizers.compile.quiet import audible
 from steelyard.programs.adapters import OptimizerAdapter
 
@@ -53,7 +54,7 @@ class Outcomes:
         if self.crash:
             raise self.crash
         if len(self.failures) > self.total / 2:
-            sample = " ".join(str(self.failures[0]).split())[:300]
+            sample = one_line(self.failures[0], 300)
             raise MostlyFailed(
                 f"Nothing was optimised: {len(self.failures)} of {self.total} {self.what} failed; for example: "
                 f"{sample}. Fix that or use another model. The replies that worked are stored for the next run."

@@ -157,13 +157,12 @@ def search_prompts(
     seed: int,
     *,
     labeled_demos: int = 0,
-    trials: int | None = None,
     auto: Literal["light", "medium", "heavy"] | None = None,
     examples_per_summary: int = EXAMPLES_PER_SUMMARY,
 ) -> Any:
     """The best program that the optimiser finds. It raises where DSPy would return the original after failures.
 
-    The keywords are MIPROv2's. `auto` is DSPy's own preset, and takes the place of `rounds` and `trials`.
+    The keywords are MIPROv2's. `auto` is DSPy's own preset, and takes the place of `rounds`.
     """
     threads = 1 if lm.info.kind == "local-chat" else lm.scheduler.concurrency
     if optimizer == "gepa":
@@ -196,7 +195,7 @@ def search_prompts(
         seed=seed,
     )
     # A trial that repeats a prompt is answered by the store, so extra trials only make sure that each is tried.
-    effort = {} if auto else {"num_trials": trials or 2 * rounds, "minibatch": False, "program_aware_proposer": False}
+    effort = {} if auto else {"num_trials": 2 * rounds, "minibatch": False, "program_aware_proposer": False}
     try:
         with quiet_optimizer(), dspy.context(lm=lm, adapter=WatchedAdapter(proposals)):
             student = Watched(program.deepcopy(), runs)

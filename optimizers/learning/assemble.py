@@ -41,7 +41,7 @@ class Scored:
 
 def fitted_metric(run: Run, scored: Scored, options: LMOptions) -> LearnedMetric:
     """Fuse the candidates, guard the result against gaming, and measure it."""
-    run = replace(run, notes=[*scored.labelled.notes, *run.notes], warnings=list(run.warnings))
+    run = replace(run, notes=list(run.notes), warnings=list(run.warnings))  # each aspect gathers its own
     scored = replace(scored, table=_usable(run, scored))
     rows, options = scored.table.rows, replace(options, lm=run.judge)
     fusion = fuse_candidates(run, scored)
@@ -158,7 +158,7 @@ def metric_data(run: Run, scored: Scored, fusion: Fusion) -> MetricData:
         correlations=fusion.correlations,
         dropped=run.dropped,
         warnings=list(dict.fromkeys([*fusion.warnings, *run.warnings, *owned.constant_metrics(run, table)])),
-        notes=list(dict.fromkeys([*run.notes, *run.scheduler.notes])),
+        notes=list(dict.fromkeys([*labelled.notes, *run.notes, *run.scheduler.notes])),
         usage=Usage(),
         frontier=fusion.frontier,
         learning_curve=fusion.learning_curve,

@@ -56,7 +56,7 @@ def choose_bank(
     checker = "" if no_models else _entailment_metric(task, rows)
     wanted = [] if no_models else _wanted([checker, *EMBEDDINGS], models, rows, model_seconds)
     dropped |= {card.name: "runs a model, and `metrics` does not name it" for card in models if card not in wanted}
-    dropped |= _over_budget(wanted, rows, math.inf if model_seconds is None else model_seconds, download_budget)
+    dropped |= over_budget(wanted, rows, math.inf if model_seconds is None else model_seconds, download_budget)
     if checker and checker not in dropped and _replaces_copying(checker, rows):
         reason = f"rewards copying, and {checker} checks the meaning instead"
         dropped |= {name: reason for name in COPYING[checker] if name not in dropped}
@@ -85,7 +85,7 @@ def _replaces_copying(checker: str, rows: Sequence[Row]) -> bool:
     return checker == ENTAILMENT["context"] or median(len(row.output) / len(row.input) for row in rows) < SUMMARY_LENGTH
 
 
-def _over_budget(cards: Sequence[MetricCard], rows: Sequence[Row], seconds: float, megabytes: float) -> dict[str, str]:
+def over_budget(cards: Sequence[MetricCard], rows: Sequence[Row], seconds: float, megabytes: float) -> dict[str, str]:
     """Spend both budgets on the cards in order, and say why each one that is left out does not fit."""
     dropped, fetched = {}, set()
     for card in cards:

@@ -13,6 +13,7 @@ from steelyard.metric_bank.card import MetricCard
 from steelyard.metric_bank.catalog import entries
 from steelyard.metric_bank.criteria import Criterion
 from steelyard.optimizers.learning import retrieve
+from steelyard.optimizers.learning.bank_choice import over_budget
 from steelyard.optimizers.learning.generate import write
 from steelyard.optimizers.learning.paper_judges import fit_judges
 from steelyard.optimizers.learning.plan import Run
@@ -107,8 +108,10 @@ def retrieve_candidates(
         general = retrieve.general_criteria(run, rows, taken)
         best = retrieve.ranked(run.task, [criterion.card for criterion in general.values()])[:GENERAL_JUDGES]
         judges[0].criteria = retrieve.within_token_budget(run, [general[card.name] for card in best], rows)
-    if run.settings.judges_only or (run.judge and labels < LEAST_LABELS_FOR_BANK):
-        run.notes.append(f"Under {LEAST_LABELS_FOR_BANK} labels or with `judges_only`, the recipe uses no bank metric.")
+    if run.settings.judges_only:
+        bank = []
+    elif run.judge and labels < LEAST_LABELS_FOR_BANK:
+        run.notes.append(f"With under {LEAST_LABELS_FOR_BANK} labels, the paper's recipe uses no bank metric.")
         bank = []
     seconds = math.inf if run.settings.model_seconds is None else run.settings.model_seconds
     bank = [card for card in bank if card.cost == "free" or _within(run, [card], rows, seconds)]
@@ -122,12 +125,6 @@ def retrieve_candidates(
 
 def _within(run: Run, cards: Sequence[MetricCard], rows: Sequence[Row], seconds: float) -> list[MetricCard]:
     """The cards, in order, whose models fit in `seconds` together."""
-    kept = []
-    for card in cards:
-        needed = 0.0 if card.cost == "free" else registry.estimate_seconds(card, rows)
-        if needed <= seconds:
-            seconds -= needed
-            kept.append(card)
-        else:
-            run.dropped[card.name] = f"would take about {needed:.0f} s, over what `model_seconds` leaves"
-    return kept
+    too_slow = over_budget([card for card in cards if card.cost != "free"], rows, seconds, math.inf)
+    run.dropped |= too_slow
+    return [card for card in cards if card.name not in too_slow]

@@ -14,6 +14,7 @@ from dspy.utils.exceptions import AdapterParseError
 from steelyard.core.lm.failures import CallFailed
 from steelyard.core.lm.scheduled import ScheduledLM
 from steelyard.core.rows import Row
+from steelyard.core.wording import one_line
 from steelyard.metric_bank.criteria import OVERALL, Criterion
 from steelyard.optimizers.compile.failures import MostlyFailed
 from steelyard.optimizers.compile.search import OPTIMIZERS, search_prompts
@@ -99,7 +100,7 @@ def fit_judges(run: Run, pool: Executor, rows: Sequence[Row], taken: set[str]) -
     try:
         compiled = [compiled_judge(run, student, rated)]
     except (CallFailed, AdapterParseError, MostlyFailed) as error:
-        cause, compiler = " ".join(str(error).split())[:200], OPTIMIZERS[run.settings.compiler or "mipro"]
+        cause, compiler = one_line(error, 200), OPTIMIZERS[run.settings.compiler or "mipro"]
         run.warnings.append(f"{compiler} could not compile a judge ({cause}). Try a stronger `proposer_lm`.")
         compiled = []
     return [choosing.result(), *compiled]

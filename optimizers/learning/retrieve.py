@@ -82,7 +82,7 @@ def general_criteria(run: Run, rows: Sequence[Row], taken: set[str]) -> dict[str
 def ranked(task: str, cards: Sequence[MetricCard]) -> list[MetricCard]:
     if len(cards) < 2:
         return list(cards)
-    logger.info(f"Ranking {len(cards)} Metric Cards with ColBERT.")
+    logger.info(f"Ranking {len(cards)} possible metrics by how well they suit the task.")
     try:
         return [card for card, _ in retrieval.rank(task, cards)]
     finally:

@@ -14,6 +14,7 @@ from steelyard.core.lm.failures import CallFailed, PromptTooLong
 from steelyard.core.parallel import thread_pool
 from steelyard.core.rows import Row
 from steelyard.core.stats.resampling import assign_folds
+from steelyard.core.wording import one_line
 from steelyard.metric_bank.criteria import Criterion
 from steelyard.metric_bank.protocol import Score
 from steelyard.optimizers.compile.failures import MostlyFailed
@@ -45,14 +46,14 @@ def teach(run: Run, aspects: Sequence[Labelled], criteria: Sequence[Criterion], 
     aspects = [_judgeable(aspect, table) for aspect in aspects]
     hidden = [*held_out_groups(table.rows, run.settings.seed), frozenset[str]()]
     with thread_pool(run.scheduler.concurrency if run.judge.info.kind == "hosted" else 1) as pool:
-        lessons = [
+        teachings = [
             [
                 pool.submit(_guided, run, _without(aspect, groups), table, None if groups else settled)
                 for aspect in aspects
             ]
             for groups in hidden
         ]
-        *folds, final = ([lesson.result() for lesson in each] for each in lessons)
+        *folds, final = ([teaching.result() for teaching in each] for each in teachings)
     everyone = frozenset(row.group for row in table.rows)
     run.notes.append(
         f"The rows were split into {len(folds)} folds, each scored by a judge that only the others had taught. "
@@ -164,7 +165,7 @@ def _compiled(run: Run, judge: Judge, aspect: Labelled) -> Judge:
     try:
         best: Judge = search_prompts(student, rated[compared:], rated[:compared], grade, *search)
     except (CallFailed, AdapterParseError, MostlyFailed) as error:
-        cause, compiler = " ".join(str(error).split())[:200], OPTIMIZERS[run.settings.compiler]
+        cause, compiler = one_line(error, 200), OPTIMIZERS[run.settings.compiler]
         run.warnings.append(f"{compiler} could not compile the judge ({cause}). Try a stronger `proposer_lm`.")
         return judge
     return judge if best.rate.signature.instructions == student.rate.signature.instructions else best

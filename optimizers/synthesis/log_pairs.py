@@ -24,6 +24,7 @@ from steelyard.core.progress import track
 from steelyard.core.reading import ReadOptions, read_table
 from steelyard.core.reading.building import digest
 from steelyard.core.rows import Row
+from steelyard.core.wording import one_line
 from steelyard.optimizers.synthesis.settings import SynthesisSettings
 from steelyard.programs.edits import EDITS, Rewrite, Rewriter, Rule
 from steelyard.programs.edits.edit import RESOLUTION
@@ -225,7 +226,7 @@ def _edited(job: _Job, lm: ScheduledLM | None) -> Row | str | None:
         with dspy.context(lm=lm, disable_history=True, trace=None):
             return Rewriter().edit(job.row, job.edit)
     except (CallFailed, AdapterParseError) as error:
-        return " ".join(str(error).split())[:300]
+        return one_line(error, 300)
 
 
 def _record(job: _Job, edited: Row, lm: ScheduledLM | None) -> PairRecord:

@@ -23,6 +23,7 @@ from steelyard.core.parallel import thread_pool
 from steelyard.core.progress import track
 from steelyard.core.reading import ReadOptions
 from steelyard.core.reading.building import digest
+from steelyard.core.wording import one_line
 from steelyard.optimizers.synthesis.cells import Cell, make_cells
 from steelyard.optimizers.synthesis.estimate import SynthesisEstimate, estimate
 from steelyard.optimizers.synthesis.files import KEPT, PairFiles, earlier_draws
@@ -227,7 +228,7 @@ class _Failures:
 
     def add(self, cause: str) -> None:
         with self._lock:
-            self.causes.append(" ".join(cause.split())[:400])
+            self.causes.append(one_line(cause, 400))
             self.in_a_row += 1
             if self.in_a_row >= (FAILURES_LATER if self._files.draws else FAILURES_AT_FIRST):
                 raise self.error()

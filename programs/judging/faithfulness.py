@@ -11,6 +11,7 @@ from pydantic import BaseModel, Field, TypeAdapter
 from steelyard.core.lm.backend import estimate_tokens
 from steelyard.core.lm.failures import CallFailed, PromptTooLong
 from steelyard.core.rows import Row
+from steelyard.core.wording import one_line
 from steelyard.metric_bank.card import MetricCard
 from steelyard.metric_bank.evidence import SourceIndex, passages, source_of
 from steelyard.metric_bank.faithfulness import FAITHFULNESS
@@ -124,7 +125,7 @@ class Faithfulness(dspy.Module):
             except (CallFailed, AdapterParseError) as error:
                 limit = min(limit, len(source)) // 2
                 if not isinstance(error, PromptTooLong) or limit < _LEAST_CONTEXT_CHARS:
-                    return _verdict(Score(None, error=" ".join(str(error).split())[:400]))
+                    return _verdict(Score(None, error=one_line(error, 400)))
             else:
                 return _verdict(Score(checked.score, checked.reason), shortened=len(source) > limit)
 

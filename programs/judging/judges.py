@@ -14,6 +14,7 @@ from steelyard.core.lm.backend import estimate_tokens
 from steelyard.core.lm.failures import CallFailed, PromptTooLong
 from steelyard.core.reading import row_from_fields
 from steelyard.core.rows import Row
+from steelyard.core.wording import one_line
 from steelyard.metric_bank.card import MetricCard
 from steelyard.metric_bank.criteria import OVERALL, Criterion
 from steelyard.metric_bank.protocol import Score
@@ -183,7 +184,7 @@ class Panel(dspy.Module):
             return self.rate(item=item, demos=self.examples())
 
     def _failed(self, error: Exception) -> Verdict:
-        return Verdict(dict.fromkeys(self.names, Score(None, error=" ".join(str(error).split())[:400])))
+        return Verdict(dict.fromkeys(self.names, Score(None, error=one_line(error, 400))))
 
 
 class Judge(Panel):

@@ -11,6 +11,7 @@ import json_repair
 
 from steelyard.core.lm.backend import Token
 from steelyard.core.lm.scheduled import without_thinking
+from steelyard.core.wording import one_line
 
 Scale = tuple[int, int]
 
@@ -91,7 +92,7 @@ def expected_scores(tokens: Sequence[Token], names: tuple[str, ...], scale: Scal
 def check(text: str) -> str:
     """What the judge found before it scored."""
     found = _reply(text).get("check")
-    return " ".join(found.split())[:600] if isinstance(found, str) else ""
+    return one_line(found, 600) if isinstance(found, str) else ""
 
 
 def reasons(text: str, names: Sequence[str]) -> dict[str, str]:
@@ -100,7 +101,7 @@ def reasons(text: str, names: Sequence[str]) -> dict[str, str]:
         given = {names[0]: given}
     if not isinstance(given, dict):
         return {}
-    return {name: " ".join(given[name].split())[:300] for name in names if isinstance(given.get(name), str)}
+    return {name: one_line(given[name], 300) for name in names if isinstance(given.get(name), str)}
 
 
 @functools.lru_cache(maxsize=64)

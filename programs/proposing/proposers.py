@@ -107,9 +107,9 @@ class Proposer(dspy.Module):
     ) -> dspy.Prediction:
         """`examples` are rows, each a dict or a `dspy.Example` of a row's own fields, or their text."""
         shown = examples if isinstance(examples, str) else examples_text(read_table(examples).rows if examples else [])
-        room = {"max_tokens": 260 * count}
+        config = {"max_tokens": 260 * count}
         with dspy.context(adapter=StepAdapter()):
-            return self.propose(task=task, examples=shown or "none", in_use=in_use, count=count, config=room)
+            return self.propose(task=task, examples=shown or "none", in_use=in_use, count=count, config=config)
 
     async def aforward(self, *arguments: Any, **keywords: Any) -> dspy.Prediction:
         return await asyncio.to_thread(self, *arguments, **keywords)
