@@ -2,34 +2,42 @@
 
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
 import dspy
 
+from steelyard.core.environments.protocol import Episode
 from steelyard.core.lm import devices, downloads, openai_chat
 from steelyard.core.lm.backend import Call, Reply
 from steelyard.core.lm.endpoints import Endpoint
 from steelyard.core.lm.scheduled import ScheduledLM
 from steelyard.core.lm.usage import Usage
+from steelyard.core.pair_file import chat_messages
 from steelyard.core.reading import ReadOptions, ratings, votes
+from steelyard.core.reading.building import digest
 from steelyard.core.reading.labels import Written
 from steelyard.core.reading.notes import Notes
+from steelyard.core.reading.transcripts import read_transcript
 from steelyard.core.rows import Row
-from steelyard.metric_bank.criteria import OVERALL
+from steelyard.metric_bank.criteria import OVERALL, library
 from steelyard.optimizers.agents.result import Optimization
+from steelyard.optimizers.agents.subjects import prompts_of
+from steelyard.optimizers.compile.failures import Outcomes
 from steelyard.optimizers.compile.search import Optimizer
 from steelyard.optimizers.evaluation.comparison import Comparison, compare_scored
 from steelyard.optimizers.evaluation.doubts import ScoredSystem
 from steelyard.optimizers.evaluation.systems import System
 from steelyard.optimizers.fusion.fitting import Fusion
 from steelyard.optimizers.fusion.hardening import Probes
-from steelyard.optimizers.learning import estimate, paper, paper_judges
+from steelyard.optimizers.learning import estimate, paper, paper_judges, retrieve
 from steelyard.optimizers.learning.assemble import Scored, fuse_candidates, metric_data
 from steelyard.optimizers.learning.labelled import Labelled
 from steelyard.optimizers.learning.paper_judges import RatedRows
 from steelyard.optimizers.learning.plan import LearningSettings, Run
 from steelyard.optimizers.learning.score_table import JudgeCall, ScoreTable
+from steelyard.optimizers.synthesis.files import PairFiles
 from steelyard.programs.judging.judges import Judge, Panel
 from steelyard.programs.judging.prompts import Mode
 from steelyard.programs.learned.metric import LearnedMetric
@@ -47,6 +55,35 @@ class OpenAIChat:
     async def send(self, call: Call) -> Reply:
         body = await openai_chat.post_chat(self._model, self._endpoint, call)
         return openai_chat.read_completion(body, call, self._endpoint.secrets)
+
+
+class Tagged(dspy.Module):
+    def __init__(self, program: dspy.Module, outcomes: Outcomes) -> None:
+        super().__init__()
+        self.program, self.outcomes = program, outcomes
+
+    def forward(self, **inputs: Any) -> dspy.Prediction:
+        with self.outcomes.counting():
+            return dspy.Prediction(run=self.program(**inputs), prompts=list(prompts_of(self.program).values()))
+
+
+class _Unsaved(Exception):
+    """A journal records nothing of a call that raises."""
+
+
+class Journal(PairFiles):
+    def once(self, key: Sequence[str], run: Callable[[], Episode]) -> Episode:
+        fresh: list[Episode] = []
+
+        def messages() -> list[dict[str, Any]]:
+            fresh.append(run())
+            if fresh[0].ending == "crashed":
+                raise _Unsaved
+            return chat_messages(fresh[0].messages)
+
+        with suppress(_Unsaved):
+            saved = self.rollouts.once(digest(repr(list(key))), messages)
+        return fresh[0] if fresh else Episode(read_transcript(saved))
 
 
 def model_config(checkpoint: str) -> dict[str, Any]:
@@ -122,6 +159,16 @@ def assemble(
 ) -> MetricData:
     data = metric_data(run, Scored(labelled, seats, table), fusion)
     return replace(data, evaluation=replace(data.evaluation, usage=usage))
+
+
+def stand_ins(run: Run, rows: Sequence[Row], mode: Mode, taken: set[str], usage: Usage) -> paper.Generated:
+    made = estimate.stand_in_judges(replace(run, mode=mode), rows, "", usage)
+    return replace(made, criteria=[each.named_apart(taken) for each in made.criteria])
+
+
+def retrieved_stand_ins(run: Run, judges: list[paper.Generated], usage: Usage) -> list[paper.Generated]:
+    usage.add(estimate.of_picking(run, paper.RANKED // 2 if run.settings.paper else retrieve.RANKED))
+    return judges or [paper.Generated(criteria=list(library()[-paper.GENERAL_JUDGES :]))]
 
 
 def seated(run: Run, seats: Sequence[JudgeCall], rows: Sequence[Row]) -> Usage:

@@ -10,6 +10,7 @@ import re
 from pathlib import Path
 
 import click
+import dspy
 
 import steelyard
 from steelyard.cli import main
@@ -17,15 +18,6 @@ from steelyard.cli import main
 from scripted.exchange import chance
 from scripted.learning import is_judging, judged_text, verdicts
 from support import MODEL, TASK, rated, scripted_lm
-
-# The inner steps that have no equivalent today, or that take other arguments. None was documented.
-CHANGED = {
-    "optimizers.learning.estimate:retrieved_stand_ins",
-    "optimizers.learning.estimate:stand_ins",
-    "optimizers.optimization.search:Tagged",
-    "optimizers.optimization.search:Tagged.outcomes",
-    "optimizers.synthesis.journal:Journal.once",
-}
 
 
 def released():
@@ -81,7 +73,7 @@ def broken(home, entries):
 def test_every_released_name_resolves_and_takes_its_released_arguments():
     modules = {home: entries for home, entries in released().items() if not home.startswith("$")}
     assert len(modules) > 150
-    assert {name for home, entries in modules.items() for name in broken(home, entries)} - CHANGED == set()
+    assert {name for home, entries in modules.items() for name in broken(home, entries)} == set()
 
 
 def test_a_changed_signature_is_noticed():
@@ -123,9 +115,34 @@ def test_the_released_steps_of_learning_still_make_a_metric(provider):
     candidates = compiling.example_judges(TASK, "by_example", STATED, teaching, 0, paper=False)
     seats = [plain_seat(TASK, STATED), Seated(compiling.best_judge(candidates, teaching, lm, drop_early=True))]
     assert estimate.seated(run, seats, rows[10:]).calls == 40 and estimate.afterwards(run, seats, rows).calls
+    usage = Usage()
+    made = estimate.retrieved_stand_ins(run, [estimate.stand_ins(run, rows[:10], STATED, set(), usage)], usage)
+    assert made[0].criteria and made[0].fitted and usage.calls > 3
     table = score_candidates(run, seats=seats, bank=[], rows=rows[10:])
     data = assemble(run, Labelled(rows, "numeric", ReadOptions()), seats, table, fuse_table(run, table), Usage())
     assert data.panels and data.evaluation.agreement.tau > 0.3
+
+
+def test_the_released_journal_replays_an_episode_unless_it_crashed(tmp_path):
+    from steelyard.core.environments.protocol import Episode
+    from steelyard.core.rows import Message
+    from steelyard.optimizers.synthesis.journal import Journal
+
+    def once(said, **how):
+        episode = Episode((Message("user", "Hi"), Message("assistant", said)), **how)
+        return Journal(tmp_path / "pairs.jsonl", {}).once(["cell"], lambda: episode).messages[-1].content
+
+    assert [once("Oops", ending="crashed"), once("Hello"), once("Again")] == ["Oops", "Hello", "Hello"]
+
+
+def test_a_released_tagged_program_counts_its_runs_and_gives_its_prompts(provider):
+    from steelyard.optimizers.optimization.search import Tagged
+    from steelyard.optimizers.watching import Outcomes
+
+    tagged = Tagged(dspy.Predict(dspy.Signature("question -> reply", "Be brief.")), Outcomes("runs"))
+    with dspy.context(lm=scripted_lm(provider)):
+        found = tagged(question="Where is it?")
+    assert found.run.reply and (found.prompts, tagged.outcomes.total) == (["Be brief."], 1)
 
 
 def test_a_learners_candidates_come_with_a_score_for_each_row(provider):

@@ -98,25 +98,31 @@ def _of_teaching(run: Run, aspects: Sequence[Labelled], criteria: Sequence[Crite
 
 
 def _of_paper(run: Run, rows: Sequence[Row]) -> Usage:
-    split, usage, judges = paper.plan_split(run, rows), Usage(), []
-    for number, teaching in enumerate(split.teaching):
-        shown = estimate_tokens(run.task + best_and_worst(teaching))
-        each = paper.Generated(frozenset(row.group for row in teaching))
-        each.criteria = _stand_ins(paper.SINGLE_JUDGES, f"single{number}")
-        usage.add(_written(run, shown, paper.SINGLE_JUDGES * _TOKENS_PER_CRITERION))
-        if not run.yes_no_judge:
-            each.criteria += [
-                replace(one, levels=(_LEVEL,) * 5) for one in _stand_ins(paper.RUBRIC_JUDGES, f"rubric{number}")
-            ]
-            usage.add(_written(run, shown, paper.RUBRIC_JUDGES * _TOKENS_PER_RUBRIC))
-            each.fitted = _paper_judges(run, teaching, usage)
-        usage.add(_of_refining(run, each.criteria, teaching, shown))
-        judges.append(each)
-    usage.add(_written(run, paper.RANKED // 2 * _CARD_TOKENS, 60))
+    split, usage = paper.plan_split(run, rows), Usage()
+    judges = [stand_in_judges(run, teaching, str(number), usage) for number, teaching in enumerate(split.teaching)]
+    usage.add(of_picking(run, paper.RANKED // 2))
     judges = judges or [
         paper.Generated(criteria=retrieve.within_token_budget(run, _stand_ins(paper.GENERAL_JUDGES), rows))
     ]
     return _total(usage, _of_calls(run, paper.judge_calls(run, judges), split.fitted))
+
+
+def stand_in_judges(run: Run, rows: Sequence[Row], suffix: str, usage: Usage) -> paper.Generated:
+    """Judges as large as those that the paper's recipe would make from `rows`. Their cost is added to `usage`."""
+    shown = estimate_tokens(run.task + best_and_worst(rows))
+    made = paper.Generated(frozenset(row.group for row in rows), _stand_ins(paper.SINGLE_JUDGES, f"single{suffix}"))
+    usage.add(_written(run, shown, paper.SINGLE_JUDGES * _TOKENS_PER_CRITERION))
+    if not run.yes_no_judge:
+        rubrics = _stand_ins(paper.RUBRIC_JUDGES, f"rubric{suffix}")
+        made.criteria += [replace(one, levels=(_LEVEL,) * 5) for one in rubrics]
+        usage.add(_written(run, shown, paper.RUBRIC_JUDGES * _TOKENS_PER_RUBRIC))
+        made.fitted = _paper_judges(run, rows, usage)
+    usage.add(_of_refining(run, made.criteria, rows, shown))
+    return made
+
+
+def of_picking(run: Run, cards: int) -> Usage:
+    return _written(run, cards * _CARD_TOKENS, 60)
 
 
 def _of_refining(run: Run, criteria: Sequence[Criterion], rows: Sequence[Row], shown_tokens: int) -> Usage:
