@@ -105,7 +105,14 @@ class Proposer(dspy.Module):
     def forward(
         self, task: str, examples: str | Sequence[Any] = "", in_use: str = "none", count: int = 5
     ) -> dspy.Prediction:
-        """`examples` are rows, each a dict or a `dspy.Example` of a row's own fields, or their text."""
+        """Propose criteria.
+
+        Args:
+            task: What the outputs are for.
+            examples: Rows, each a dict or a `dspy.Example` of a row's own fields, or their text.
+            in_use: The criteria that there already are, as text, so that none is repeated.
+            count: How many to write.
+        """
         shown = examples if isinstance(examples, str) else examples_text(read_table(examples).rows if examples else [])
         config = {"max_tokens": 260 * count}
         with dspy.context(adapter=StepAdapter()):
