@@ -123,7 +123,7 @@ def test_a_missing_file_or_metric_is_named_in_json_too(tmp_path):
         assert result.exit_code == 2 and "absent" in json.loads(result.stdout)["error"]
 
 
-def test_the_dry_run_of_score_is_within_30_percent(tmp_path, provider):
+def test_the_dry_run_of_score_is_within_25_percent(tmp_path, provider):
     arguments = [*score_arguments(tmp_path, provider, 20), "--price", "1,4", "--json"]
     expected = json.loads(run(*arguments, "--dry-run").stdout)["usage"]
     assert provider.stats["calls"] == 0 and not (tmp_path / "scores.jsonl").exists()

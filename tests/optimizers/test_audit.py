@@ -155,7 +155,7 @@ def test_a_cut_that_hides_the_difference_is_reported(provider):
     assert any("hid all that differs" in warning for warning in found.warnings)
 
 
-def test_the_estimate_is_within_30_percent_and_cost_is_per_judge(provider):
+def test_the_estimate_is_within_25_percent_and_cost_is_per_judge(provider):
     judges, options = [MODEL, "openai/other", "length"], {"api_base": provider.url, "price": (1, 2)}
     estimate = Auditor(PAIRS, judges, **options).estimate()
     assert provider.stats["calls"] == 0

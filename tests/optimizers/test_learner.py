@@ -143,7 +143,7 @@ def test_a_second_run_makes_no_call_and_a_capped_one_resumes(provider):
 
 
 @pytest.mark.parametrize("options", [{}, {"recipe": "paper"}, {"judging": "separate"}])
-def test_the_dry_run_is_within_30_percent(provider, options):
+def test_the_dry_run_is_within_25_percent(provider, options):
     options = {
         "api_base": provider.url,
         "model_seconds": 0,

@@ -228,7 +228,7 @@ def test_the_command_optimises_a_prompt_within_its_estimate(provider, tmp_path):
     result = json.loads(run(*arguments, "--json").stdout)
     assert result["succeeded"] and not result["confirmed"]
     calls, repeated = result["usage"]["calls"], result["usage"]["saved_calls"]  # the scripted writer repeats itself
-    assert calls <= expected["high"]["calls"] and expected["low"]["calls"] <= 1.25 * (calls + repeated)
+    assert 0 < calls <= expected["high"]["calls"] and expected["low"]["calls"] <= 1.25 * (calls + repeated)
     said = run(*arguments).stdout
     assert "steelyard label" in said and f"-{PROMPT}" in said and "Ship the new prompt" in said
 
