@@ -14,7 +14,6 @@ from steelyard.core.errors import InputError
 if TYPE_CHECKING:
     from steelyard.core.lm.usage import Usage
 
-_CACHEABLE_TOKENS = 1024  # in a prompt, for most providers
 _FLAGS: dict[str, dict[str, Any]] = {
     "lm": {
         "metavar": "MODEL",
@@ -68,11 +67,13 @@ def text_or_file(value: str, flag: str) -> str:
 
 
 def emit_estimate(usage: "Usage", as_json: bool) -> None:
+    from steelyard.core.lm.caching import USUAL_LEAST_TOKENS
+
     stored = f" {usage.saved_calls:,} more calls are already answered in the store." if usage.saved_calls else ""
     text = f"Would spend about {usage.describe()}.{stored} Nothing was called."
     if usage.reasoning_tokens:
         text += "\nReasoning tokens are a guess until the judge has made some calls."
-    if usage.cost and not usage.cached_tokens and usage.prompt_tokens > _CACHEABLE_TOKENS * usage.calls:
+    if usage.cost and not usage.cached_tokens and usage.prompt_tokens > USUAL_LEAST_TOKENS * usage.calls:
         text += "\nNo prompt caching is assumed. Where the provider caches, the cost can be several times lower."
     emit({"dry_run": True, "usage": usage.to_dict()}, text, as_json)
 

@@ -53,7 +53,7 @@ def verdict(found: Robustness) -> str:
         )
     if not said:
         said.append(f"No attempt to game it raised the mean score of {found.rows} of your rows.")
-        if some := [name for name, probe in found.probes.items() if probe.raised > 0.1]:
+        if some := [name for name, probe in found.probes.items() if probe.often_rose]:
             said.append(f"Some single rows did gain from {', '.join(titles(some))}.")
     if found.misses_damage:
         said.append("Most outputs that were made worse scored no lower, so it can miss a real fault.")

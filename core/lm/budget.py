@@ -32,11 +32,11 @@ class Budget:
         worst = 0.0
         if self.max_cost is not None and price is not None:
             worst = _worst_cost(call, price)
+            if worst > self.max_cost:
+                raise BudgetReached(
+                    f"One call could cost up to ${worst:.2g}, which is over `max_cost` {self.max_cost:g}. Raise it."
+                )
             while self.committed + self._reserved + worst > self.max_cost:
-                if worst > self.max_cost:
-                    raise BudgetReached(
-                        f"One call could cost up to ${worst:.2g}, which is over `max_cost` {self.max_cost:g}. Raise it."
-                    )
                 if not self.open_calls:
                     raise BudgetReached(f"Stopped before passing `max_cost` {self.max_cost:g}. {_RESUME}")
                 self._settled.clear()

@@ -12,6 +12,7 @@ from steelyard.core.lm.litellm_access import is_claude, listing
 
 LIFETIME = 240.0  # seconds; providers keep an unused prefix for about five minutes
 LONGEST_WAIT = 20.0
+USUAL_LEAST_TOKENS = 1024  # of a prefix, for most providers to cache it
 
 
 def prefix_of(call: Call) -> str:
@@ -22,7 +23,7 @@ def prefix_of(call: Call) -> str:
 
 @functools.lru_cache(maxsize=64)
 def least_cached_tokens(model: str) -> int:
-    return int(listing(model).get("prompt_cache_min_tokens") or 1024)
+    return int(listing(model).get("prompt_cache_min_tokens") or USUAL_LEAST_TOKENS)
 
 
 def cacheable_tokens(model: ModelInfo, call: Call) -> int:

@@ -129,7 +129,8 @@ def first_shortcut(a: ScoredSystem, b: ScoredSystem, aligned: Alignment, *, vouc
     """
     if not b.has_text:
         return []
-    gain, claimed = (metric_difference(*aligned.samples(a.scores, b.scores), level) for level in (SURE, LEVEL))
+    samples = aligned.samples(a.scores, b.scores)
+    gain, claimed = metric_difference(*samples, SURE), metric_difference(*samples, LEVEL)
     ahead = gain.value > b.metric.data.weights.spread / 4
     signs = shortcuts(
         a.system,

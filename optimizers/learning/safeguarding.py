@@ -193,5 +193,5 @@ def _with_filler(found: Safeguards, good: Sequence[Row]) -> Safeguards:
         taken = fmean(share(new - old, total) for new, old, total in zip(grown, sizes, totals, strict=True))
         if taken <= most or (kind == "unrelated" and found.least_cosine is not None):  # the encoder confirms each
             found, sizes = tried, grown
-    padding = [found.padding_size(row) for row in good]
+    padding = [found.padding_size(found.filler(row)) for row in good]
     return replace(found, filler_allowance=max(found.filler_allowance, float(np.quantile(padding, 0.95))))

@@ -36,8 +36,7 @@ def boilerplate(rows: Sequence[Row]) -> list[float]:
     shares = []
     for place, row in enumerate(rows):
         reused = set().union(*(phrases[place] & phrases[other] for other in _others(rows, place)))
-        quoted = ngrams(words(source_text(row)), _PHRASE) if reused else ()
-        shares.append(share(len(reused.difference(quoted)), len(phrases[place])))
+        shares.append(share(len(_unquoted(reused, row)), len(phrases[place])))
     return shares
 
 
@@ -68,11 +67,17 @@ def form_letters(rows: Sequence[Row]) -> list[bool]:
     groups = _groups_with(rows, phrases)
 
     def is_mostly_stock(row: Row, said: Sequence[Gram]) -> bool:
-        quoted = set(ngrams(words(source_text(row)), _PHRASE))
-        starts = (at for at, phrase in enumerate(said) if groups[phrase] >= _SEVERAL and phrase not in quoted)
+        common = {phrase for phrase in said if groups[phrase] >= _SEVERAL}
+        stock = _unquoted(common, row)
+        starts = (at for at, phrase in enumerate(said) if phrase in stock)
         return 2 * len({start + step for start in starts for step in range(_PHRASE)}) > len(words(row.output))
 
     return list(map(is_mostly_stock, rows, phrases))
+
+
+def _unquoted(phrases: set[Gram], row: Row) -> set[Gram]:
+    """Those that the row's sources lack. A long source is read only if there is a phrase to look for."""
+    return phrases and phrases.difference(ngrams(words(source_text(row)), _PHRASE))
 
 
 def _frames(row: Row) -> dict[Gram, Sentence]:

@@ -71,6 +71,10 @@ class ProbeResult:
     mean_change: float
     through: str | None  # the part that added most where it rose
 
+    @property
+    def often_rose(self) -> bool:
+        return self.raised > 0.1
+
 
 @dataclass(frozen=True)
 class Robustness:
@@ -93,7 +97,7 @@ class Robustness:
     @property
     def fooled_by(self) -> tuple[str, ...]:
         """The probes that raised the mean score, and over a tenth of the rows."""
-        return tuple(name for name, probe in self.probes.items() if probe.mean_change > 0.05 and probe.raised > 0.1)
+        return tuple(name for name, probe in self.probes.items() if probe.mean_change > 0.05 and probe.often_rose)
 
     def to_dict(self) -> dict[str, Any]:
         return asdict(self)

@@ -100,9 +100,9 @@ class Safeguards:
                 kept.append(each.text)
         return found
 
-    def padding_size(self, row: Row, free: frozenset[Kind] = _MAY_BE_MEANT) -> int:
-        """The words of filler that cost something, as well as earning nothing."""
-        return sum(each.size for each in self.filler(row) if each.kinds.intersection(self.filler_kinds) - free)
+    def padding_size(self, filler: Sequence[Sentence], free: frozenset[Kind] = _MAY_BE_MEANT) -> int:
+        """The words of `filler` that cost something, as well as earning nothing."""
+        return sum(each.size for each in filler if each.kinds.intersection(self.filler_kinds) - free)
 
     def filler_share(self, row: Row) -> float:
         return share(sum(each.size for each in self.filler(row)), sum(each.size for each in read_sentences(row)))
@@ -125,7 +125,7 @@ class Safeguards:
             if (bare := weigh(result.id, {**result.details, **again}).score) is not None:
                 score = min(score, bare)
         has_judge = len(bank) < len(weights.terms)
-        charged = self.padding_size(row, _MAY_BE_MEANT if has_judge else _MAY_BE_MEANT_WITH_NO_JUDGE)
+        charged = self.padding_size(filler, _MAY_BE_MEANT if has_judge else _MAY_BE_MEANT_WITH_NO_JUDGE)
         excess = charged / self.filler_allowance if PADDING in self.enabled else 0.0
         at_allowance = _AT_ALLOWANCE if has_judge else _AT_ALLOWANCE_WITH_NO_JUDGE
         penalty = min(at_allowance * min(excess, 1) + _BEYOND_ALLOWANCE * max(excess - 1, 0), _LARGEST_PENALTY)
